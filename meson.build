@@ -1,14 +1,24 @@
 project('eagervm', 'cpp',
   version: '0.1.0',
   meson_version: '>= 0.61.0',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'warning_level=2'])
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'b_ndebug=if-release',
+                    'warning_level=2'])
 
 cpp = meson.get_compiler('cpp')
+
+optimized = get_option('optimization') not in ['0', 'g']
 
 if cpp.get_id() == 'gcc'
   # It reports the unused half of absl::InlinedVector's union.
   add_project_arguments('-Wno-maybe-uninitialized', language: 'cpp')
+  # It would merge like functions of two such vectors, and then report the bounds of the wrong one.
+  add_project_arguments(optimized ? '-fno-ipa-icf' : [], language: 'cpp')
 endif
+
+# The first three let the kernels' loops vectorise, and change no result. The last has a + b * c round
+# twice on every processor. All sources get them, so that they can share one precompiled header.
+add_project_arguments(cpp.get_supported_arguments(
+  '-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math', '-ffp-contract=off'), language: 'cpp')
 
 public_absl = ['absl_status', 'absl_statusor', 'absl_span', 'absl_any_invocable', 'absl_function_ref']
 absl_deps = []
@@ -18,6 +28,7 @@ endforeach
 fmt_dep = dependency('fmt', include_type: 'system')
 spdlog_dep = dependency('spdlog', include_type: 'system')
 zlib_dep = dependency('zlib', include_type: 'system')
+rapidjson_dep = dependency('RapidJSON', include_type: 'system')  # Headers only.
 threads_dep = dependency('threads')
 
 tensor = get_option('tensor')
@@ -63,11 +74,10 @@ if build_cuda_kernels
   if get_option('werror')
     nvcc_args += '--Werror=all-warnings'
   endif
-  foreach arch : get_option('gpu_architectures')
-    nvcc_args += '-gencode=arch=compute_@0@,code=sm_@0@'.format(arch)
-  endforeach
-  # And PTX, for later GPUs.
-  nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(get_option('gpu_architectures')[-1])
+  # nvcc compiles once for each PTX. So one PTX, for the oldest architecture, is assembled for all of
+  # them, and kept for later GPUs.
+  ptx = 'compute_' + get_option('gpu_architectures')[0]
+  nvcc_args += ['-arch=' + ptx, '-code=' + ptx + ',sm_' + ',sm_'.join(get_option('gpu_architectures'))]
 endif
 
 libtorch = get_option('libtorch')
@@ -82,9 +92,6 @@ public_include = include_directories('include')
 private_include = include_directories('src')
 
 subdir('src')
-if build_tensor and (build_tools or build_tests)
-  subdir('docs/examples/training/framework')
-endif
 if build_tools
   subdir('bench')
 endif

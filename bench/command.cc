@@ -1,11 +1,14 @@
 #include "command.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <exception>
 #include <ostream>
 #include <stdexcept>
+
+#include "trace/json_writer.h"
+#include "trace/text.h"
 
 namespace eagervm::bench {
 namespace {
@@ -55,20 +58,23 @@ void PrintTable(const Benchmarks& benchmarks, const Options& options, std::ostre
 }
 
 void PrintJson(const Benchmarks& benchmarks, const Options& options, std::ostream& out) {
-  std::string rows;
-  for (const Benchmark& benchmark : benchmarks) {
-    rows += fmt::format(R"({}  {{"name": "{}", "unit": "{}")", rows.empty() ? "" : ",\n",
-                        benchmark.name, benchmark.unit);
-    if (!options.list) {
-      const Summary summary = Measure(benchmark, options);
-      rows += summary.samples == 0
-                  ? fmt::format(R"(, "skipped": "{}")", summary.skipped)
-                  : fmt::format(R"(, "median": {:.3f}, "spread": {:.3f}, "samples": {})",
-                                summary.median, summary.spread, summary.samples);
+  trace::JsonWriter json(trace::JsonWriter::Numbers::kThreeDecimals);
+  const auto add_row = [&](const Benchmark& benchmark) {
+    json.Add("name", benchmark.name).Add("unit", benchmark.unit);
+    if (options.list) return;
+    const Summary summary = Measure(benchmark, options);
+    if (summary.samples == 0) {
+      json.Add("skipped", summary.skipped);
+    } else {
+      json.Add("median", summary.median)
+          .Add("spread", summary.spread)
+          .Add("samples", summary.samples);
     }
-    rows += '}';
-  }
-  out << fmt::format("{{\"quick\": {}, \"benchmarks\": [\n{}\n]}}\n", options.quick, rows);
+  };
+  json.Add("quick", options.quick).AddList("benchmarks", [&] {
+    for (const Benchmark& benchmark : benchmarks) json.Value([&] { add_row(benchmark); });
+  });
+  out << json.Finish() << '\n';
 }
 
 }  // namespace
@@ -96,7 +102,7 @@ int RunCommand(Benchmarks benchmarks, const Options& options, std::ostream& out,
 }
 
 int Fail(std::ostream& err, const std::string& cause, int status) {
-  err << "eagervm-bench: " << cause << '\n';
+  err << "eagervm-bench: " << trace::Printable(cause) << '\n';
   return status;
 }
 

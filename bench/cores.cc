@@ -1,7 +1,7 @@
 #include "cores.h"
 
 #include <absl/cleanup/cleanup.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,7 +13,7 @@
 #include <limits>
 #include <thread>
 
-#include "benchmark.h"
+#include "measurement.h"
 
 namespace eagervm::bench {
 

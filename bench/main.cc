@@ -1,5 +1,6 @@
 // The command line of eagervm-bench. CLI11 is slow to compile, so only this file includes it.
 #include <CLI/CLI.hpp>
+#include <cstdlib>
 #include <exception>
 #include <iostream>
 #include <sstream>
@@ -27,6 +28,9 @@ Device KnownDevice(const std::string& text) {
 
 int main(int argc, char** argv) {
   namespace bench = eagervm::bench;
+  // The variable is meant for the user's program. The benchmarks would write over that program's
+  // recording, which may be the input, and would measure the profiler.
+  unsetenv("EAGERVM_TRACE");
   CLI::App app("Measures the eagervm scheduler, and checks every result against a serial run.",
                "eagervm-bench");
   app.footer(

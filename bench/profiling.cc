@@ -1,7 +1,7 @@
 #include "profiling.h"
 
 #include <eagervm/profiler.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 

@@ -8,7 +8,12 @@ namespace eagervm::bench {
 Rig::Rig(Workload& workload, Device device, VmOptions options, const Layout& layout)
     : workload_(&workload), vm_(Require(Vm::Create(std::move(options)))), objects_(layout.objects) {
   std::vector<Stream> streams(layout.streams);
-  for (Stream& stream : streams) stream = Require(vm_->NewStream(device, layout.stream_options));
+  if (layout.pool) {
+    const PoolOptions pool = {.workers = static_cast<int>(streams.size())};
+    std::ranges::fill(streams, Require(vm_->NewPool(device, pool)));
+  } else {
+    for (Stream& stream : streams) stream = Require(vm_->NewStream(device, layout.stream_options));
+  }
   for (size_t i = 0; i < kStreams; ++i)
     streams_[i] = streams[(i + 1) * streams.size() / (kStreams + 1)];
   for (Object& object : objects_) object = vm_->NewObject();

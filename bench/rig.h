@@ -37,6 +37,7 @@ struct Layout {
   size_t streams = kStreams;
   size_t objects = kVariables;
   StreamOptions stream_options = {};
+  bool pool = false;  // One pool, with a worker for each stream, takes the place of them all.
 };
 
 // Its destructor finishes what an exception left in flight, so declare it after all that the steps

@@ -3,7 +3,7 @@
 #include <ctime>
 #include <utility>
 
-#include "benchmark.h"
+#include "measurement.h"
 
 namespace eagervm::bench {
 

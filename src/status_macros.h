@@ -1,15 +1,15 @@
-// Returning early with an error.
+// The two macros with which a function returns early with an error.
 #pragma once
 
 #include <absl/status/status.h>
 
 #include <utility>
 
-#define EAGERVM_TRY(expression)                               \
-  do {                                                        \
-    if (absl::Status failure = (expression); !failure.ok()) { \
-      return failure;                                         \
-    }                                                         \
+#define EAGERVM_TRY(...)                                                    \
+  do {                                                                      \
+    if (absl::Status failure = (__VA_ARGS__); !failure.ok()) [[unlikely]] { \
+      return failure;                                                       \
+    }                                                                       \
   } while (false)
 
 // Sets `target`, which may be a declaration, from a StatusOr. It is several statements.

@@ -13,7 +13,16 @@ endif
 test_dep = declare_dependency(
   compile_args: '-O0',
   include_directories: [include_directories('.'), private_include],
-  dependencies: [catch2_dep, catch2_main, fmt_dep])
+  dependencies: [catch2_dep, catch2_main, eagervm_dep, fmt_dep])
+if use_pch  # See src/pch.
+  test_pch_lib = static_library('pch', pch_source, cpp_pch: 'pch/precompiled_tests.h',
+    dependencies: [test_dep, pch_deps])
+  test_dep = declare_dependency(
+    sources: custom_target(output: 'pch_ready.h', command: ['touch', '@OUTPUT@'], depends: test_pch_lib),
+    compile_args: [pch_args, '-include', 'precompiled_tests.h'],
+    include_directories: [test_pch_lib.private_dir_include(), 'pch'],
+    dependencies: [test_dep, pch_deps])
+endif
 
 subdir('vm')
 if build_tensor

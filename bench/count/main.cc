@@ -2,7 +2,7 @@
 // the Vm one stage at a time, with the later stages held still: the caller submits it all, the VM
 // thread takes it all in, and one worker runs it all. So no thread spins or sleeps while it is
 // counted, and the counts do not depend on how the system schedules threads.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <valgrind/callgrind.h>
 
 #include <atomic>

@@ -21,11 +21,6 @@ Benchmarks GpuBenchmarks(int index) {
   return all;
 }
 
-VmOptions GpuOptions(Device device) {
-  // A thread starts on GPU 0, which would get a context of some hundred MiB for nothing.
-  return {.backends = {cuda::NewBackend()}, .on_thread_start = [device](const std::string&) {
-            cuda::Check(cudaSetDevice(device.index()), "cudaSetDevice").IgnoreError();
-          }};
-}
+VmOptions GpuOptions() { return {.backends = {cuda::NewBackend()}}; }
 
 }  // namespace eagervm::bench

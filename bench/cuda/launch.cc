@@ -23,7 +23,7 @@ class Bare {
 class Scheduled {
  public:
   explicit Scheduled(Device device)
-      : vm_(Require(Vm::Create(GpuOptions(device)))),
+      : vm_(Require(Vm::Create(GpuOptions()))),
         stream_(Require(vm_->NewStream(device))),
         object_(vm_->NewObject()) {}
 

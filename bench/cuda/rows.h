@@ -12,7 +12,7 @@ void AddLaunchRows(Benchmarks& all);
 void AddThroughputRows(Benchmarks& all);
 void AddTensorRows(Benchmarks& all);  // Only in a build with the tensor library.
 
-VmOptions GpuOptions(Device device);
+VmOptions GpuOptions();
 
 inline void RequireCuda(cudaError_t error, const char* what) {
   if (error != cudaSuccess) Require(cuda::Check(error, what));

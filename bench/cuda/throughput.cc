@@ -1,5 +1,5 @@
 // From submission to completion, for each pattern of dependencies, with a kernel for each task.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 #include <memory>
@@ -51,7 +51,7 @@ class DeviceVariables {
 Samples Measure(const Effort& effort, const Pattern& pattern) {
   Workload workload(pattern, effort.tasks / 20);
   DeviceVariables variables;
-  Rig rig(workload, effort.device, GpuOptions(effort.device));
+  Rig rig(workload, effort.device, GpuOptions());
   return Repeat(effort, [&] {
     const double ns = rig.UnverifiedNsPerTask([&](const Task& task) {
       rig.Submit(task, kWorkers, [&task, memory = variables.get()](StepContext& step) {

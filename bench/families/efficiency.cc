@@ -1,6 +1,6 @@
 // How much of two cores goes into the tasks themselves, when those take microseconds.
 #include <absl/cleanup/cleanup.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,5 @@
 // Steps as a framework writes them: large, and with captures to move and destroy.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rig.h"
 

@@ -2,6 +2,7 @@
 bench_families = [
   'throughput',
   'round_trip',
+  'on_caller',
   'efficiency',
   'sequential',
   'ranges',
@@ -11,9 +12,11 @@ bench_families = [
   'backlog',
   'scale',
   'profiler',
+  'growth',
+  'trace_growth',
 ]
 if build_tensor
-  bench_families += ['tensor', 'program']
+  bench_families += ['tensor_growth', 'tensor', 'program']
 endif
 
 bench_family_sources = []

@@ -1,5 +1,5 @@
 // What recording adds to an instruction of the training pattern, which has about three operands.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "profiling.h"
 #include "rig.h"

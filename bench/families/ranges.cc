@@ -1,5 +1,5 @@
 // Patterns of the throughput family again, with every variable a range of one object.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rig.h"
 

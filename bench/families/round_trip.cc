@@ -1,6 +1,6 @@
 // Submit one task and wait for it. Trips are back to back, so the threads are awake, and each
 // includes one reading of the clock.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "cores.h"
 #include "rig.h"
@@ -25,9 +25,10 @@ double PercentileNs(Workload& workload, Rig& rig, Mode mode, int percentile,
   return Quantile(std::move(trips), percentile / 100.0);
 }
 
-Samples Measure(const Effort& effort, Mode mode, int percentile, Deadline deadline = {}) {
+Samples Measure(const Effort& effort, Mode mode, int percentile, Deadline deadline = {},
+                const Layout& layout = {}) {
   Workload workload(kChain, effort.tasks / 50);
-  Rig rig(workload, effort.device);
+  Rig rig(workload, effort.device, {}, layout);
   return Repeat(effort, [&] { return PercentileNs(workload, rig, mode, percentile, deadline); });
 }
 
@@ -46,6 +47,11 @@ void Add(Benchmarks& all) {
       all.push_back({fmt::format("round_trip/p{}/{}", percentile, mode.name), "ns",
                      [=](const Effort& effort) { return Measure(effort, mode, percentile); }});
     }
+  }
+  for (const int percentile : {50, 99}) {
+    all.push_back({fmt::format("round_trip/p{}/pool", percentile), "ns", [=](const Effort& effort) {
+                     return Measure(effort, kWorkers, percentile, {}, {.pool = true});
+                   }});
   }
   // A caller with a deadline runs no step itself, so each trip goes to the VM thread and back.
   all.push_back({"round_trip/p50_with_deadline/brief", "ns", [](const Effort& effort) {

@@ -1,6 +1,6 @@
 // The cost of an instruction in a large Vm, or with several producers, over its plain cost.
 #include <absl/cleanup/cleanup.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <atomic>

@@ -1,7 +1,7 @@
 // What has no operands: source instructions, which take the fast path, and the callbacks and
 // barriers that must stay off it. A callback or barrier follows each task, and its time includes
 // that task's.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 

@@ -1,6 +1,6 @@
 // From submission to completion, for each pattern of dependencies: on the machine as it is, on one
 // core, and on two cores that a busy process shares.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "cores.h"
 #include "rig.h"
@@ -12,6 +12,12 @@ Samples Measure(const Effort& effort, const Pattern& pattern, Mode mode) {
   Workload workload(pattern, effort.tasks);
   Rig rig(workload, effort.device);
   return Repeat(effort, [&] { return rig.PlainNsPerTask(mode); });
+}
+
+Samples OnPool(const Effort& effort, const Pattern& pattern) {
+  Workload workload(pattern, effort.tasks);
+  Rig rig(workload, effort.device, {}, {.pool = true});
+  return Repeat(effort, [&] { return rig.PlainNsPerTask(kWorkers); });
 }
 
 Samples OnOneCore(const Effort& effort, const Pattern& pattern, Mode mode) {
@@ -45,6 +51,10 @@ void Add(Benchmarks& all) {
     }
   };
   add("throughput", Measure);
+  for (const Pattern* pattern : kPatterns) {
+    all.push_back({fmt::format("throughput/{}/pool", pattern->name), "ns/task",
+                   [=](const Effort& effort) { return OnPool(effort, *pattern); }});
+  }
   add("one_core", OnOneCore);
   add("beside_busy", BesideBusy);
 }

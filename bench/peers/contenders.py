@@ -29,7 +29,20 @@ INSTALL = {
     "starpu": "StarPU: install libstarpu-dev",
 }
 
-OURS = ("brief", "workers")
+# The first is like for like: it alone places the tasks itself, as the peers do.
+OURS = ("pool", "brief", "workers")
+
+PATTERNS = ("chain", "independent", "fan", "stencil", "random", "pingpong", "training")
+TINY_TASKS = (*PATTERNS, "metg", "round_trip")
+
+GRAPHS = ("irregular", "cholesky", "lu", "wavefront", "branches", "transformer")
+# Runs that each fill a table of their own, with the names of its rows. They need two free cores.
+TABLES = {
+    "spin": GRAPHS,
+    "sleep": GRAPHS,
+    "eager": ("1", "16", "256", "4096"),
+    "cholesky": ("16", "32", "64", "128", "256", "384"),
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,7 @@ class Contender:
     conditions: tuple[str, ...] = tuple(CONDITIONS)
     most_cores: int = 2
     metg_settings: dict[str, str] = field(default_factory=dict)
+    runs: tuple[str, ...] = TINY_TASKS
 
 
 def contenders(mimalloc: str | None) -> list[Contender]:
@@ -59,7 +73,14 @@ def contenders(mimalloc: str | None) -> list[Contender]:
         "STARPU_LIMIT_MIN_SUBMITTED_TASKS": "1000",
         "STARPU_LIMIT_MAX_SUBMITTED_TASKS": "2000",
     } | ({"LD_PRELOAD": mimalloc} if mimalloc else {})
+    placed = ("spin", "sleep", "eager")
+    one_blas = {"OPENBLAS_NUM_THREADS": "1"}
+
+    def cholesky(name: str, program: str, settings: dict[str, str]) -> Contender:
+        return Contender(name, f"cholesky-{program}", settings | one_blas, runs=("cholesky",))
+
     return [
+        Contender("pool", "eagervm", {"BRIEF": "0", "POOL": "1"}),
         Contender("brief", "eagervm", {"BRIEF": "1"}),
         Contender("workers", "eagervm", {"BRIEF": "0"}),
         Contender("oneTBB", "tbb"),
@@ -71,4 +92,16 @@ def contenders(mimalloc: str | None) -> list[Contender]:
         Contender("GNU OpenMP", "libgomp", active, on_two),
         Contender("GNU OpenMP, passive", "libgomp", passive, crowded),
         Contender("StarPU", "starpu", starpu, metg_settings={"STARPU_NCPU": "2"}),
+        Contender("pool", "placement-eagervm", {"POOL": "1"}, runs=placed),
+        Contender("brief", "placement-eagervm", {"BRIEF": "1"}, runs=("eager",)),
+        Contender("workers", "placement-eagervm", runs=placed),
+        Contender("oneTBB", "placement-tbb", runs=placed),
+        Contender("Taskflow", "placement-taskflow", runs=placed),
+        Contender("LLVM OpenMP", "placement-libomp", active | unthrottled, runs=("spin", "eager")),
+        Contender("LLVM OpenMP", "placement-libomp", unthrottled, runs=("sleep",)),
+        Contender("GNU OpenMP", "placement-libgomp", active, runs=("spin", "eager")),
+        cholesky("pool", "eagervm", {}),
+        cholesky("LLVM OpenMP", "libomp", active),
+        cholesky("LLVM OpenMP, unthrottled", "libomp", active | unthrottled),
+        cholesky("GNU OpenMP", "libgomp", active),
     ]

@@ -1,5 +1,6 @@
-// eagervm through its public API, on two host streams. BRIEF=0 leaves every step to the workers.
-// The first never is brief, so a run also shows how soon the others get back to their fast path.
+// eagervm through its public API, on two host streams, or with POOL=1 on a pool of two workers.
+// BRIEF=0 leaves every step to the workers. The first never is brief, so a run also shows how soon
+// the others get back to their fast path.
 #include <eagervm/eagervm.h>
 
 #include <array>
@@ -16,7 +17,11 @@ namespace {
 class EagerVm final : public Contender {
  public:
   EagerVm() {
-    for (Stream& stream : streams_) stream = vm_->NewStream(Device::Cpu()).value();
+    if (Setting("POOL", 0) != 0) {
+      streams_.fill(vm_->NewPool(Device::Cpu(), {.workers = kStreams}).value());
+    } else {
+      for (Stream& stream : streams_) stream = vm_->NewStream(Device::Cpu()).value();
+    }
     for (Object& object : objects_) object = vm_->NewObject();
   }
 

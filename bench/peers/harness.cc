@@ -1,6 +1,6 @@
 #include "peers/harness.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -9,8 +9,8 @@
 #include <string>
 #include <string_view>
 
-#include "benchmark.h"
 #include "cores.h"
+#include "measurement.h"
 #include "metg.h"
 #include "workload.h"
 

@@ -8,10 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from contenders import INSTALL
-
 ROOT = Path(__file__).resolve().parents[2]
-NAMES = ("eagervm", *INSTALL)
 
 
 def _target(name: str) -> str:
@@ -28,16 +25,16 @@ def _prefix(folder: Path) -> str:
     return str(options.get("peers_prefix", ""))
 
 
-def _found(folder: Path) -> list[str]:
+def _found(folder: Path, wanted: list[str]) -> list[str]:
     targets = {target["name"] for target in _info(folder, "targets")}
-    return [name for name in NAMES if f"peer-{name}" in targets]
+    return [name for name in wanted if f"peer-{name}" in targets]
 
 
-def existing(folder: Path) -> dict[str, Path]:
-    return {name: folder / _target(name) for name in NAMES if (folder / _target(name)).exists()}
+def existing(folder: Path, wanted: list[str]) -> dict[str, Path]:
+    return {name: folder / _target(name) for name in wanted if (folder / _target(name)).exists()}
 
 
-def build(folder: Path, prefix: Path | None) -> dict[str, Path]:
+def build(folder: Path, prefix: Path | None, wanted: list[str]) -> dict[str, Path]:
     """Returns the programs that are up to date. One that does not compile is left out."""
     ninja = ["ninja", "-j", str(len(os.sched_getaffinity(0))), "-C", str(folder)]
     setup = ["meson", "setup", str(folder), str(ROOT), "-Dtools=enabled"]
@@ -48,15 +45,15 @@ def build(folder: Path, prefix: Path | None) -> dict[str, Path]:
     else:
         subprocess.run([*ninja, "build.ninja"], stdout=sys.stderr, check=True)
         # What was missing may have been installed since.
-        if len(_found(folder)) < len(NAMES) or (prefix and str(prefix) != _prefix(folder)):
+        if _found(folder, wanted) != wanted or (prefix and str(prefix) != _prefix(folder)):
             subprocess.run([*setup, "--reconfigure"], stdout=sys.stderr, check=True)
 
     def compiles(*names: str) -> bool:
         command = [*ninja, "-k", "0", *map(_target, names)]
         return subprocess.run(command, stdout=sys.stderr, check=False).returncode == 0
 
-    names = _found(folder)
-    if not compiles(*names):
+    names = _found(folder, wanted)
+    if names and not compiles(*names):
         names = [name for name in names if compiles(name)]
     return {name: folder / _target(name) for name in names}
 

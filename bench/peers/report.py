@@ -7,8 +7,8 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from contenders import OURS, Condition
-from rounds import PATTERNS, Cell, Runner
+from contenders import OURS, PATTERNS, TABLES, Condition
+from rounds import RUNS, Cell, Runner
 
 Json = dict[str, Any]
 
@@ -16,6 +16,13 @@ TITLES = {name: f"{name}, per task" for name in PATTERNS} | {
     "metg": "shortest stencil task for 80% efficiency",
     "round_trip_p50": "round trip, median",
     "round_trip_p99": "round trip, 99th percentile",
+}
+# For each of TABLES: its title, and what its rows and figures are.
+HEADINGS = {
+    "spin": ("Uneven graphs of steps that compute", "graph: milliseconds"),
+    "sleep": ("Uneven graphs of steps that sleep, 16 at a time", "graph: time over lower bound"),
+    "eager": ("A new object for each output", "operators between waits: ns for each"),
+    "cholesky": ("Tiled Cholesky factorisation", "side of a tile: milliseconds"),
 }
 
 
@@ -35,7 +42,9 @@ def _row(cells: dict[str, Cell]) -> Json:
     return {
         "median_ns": medians,
         "best_peer": best,
-        "lead": {our: peers[best] / ns if best and (ns := medians[our]) else None for our in OURS},
+        "lead": {
+            our: peers[best] / ns if best and (ns := medians.get(our)) else None for our in OURS
+        },
         "samples_ns": {name: list(map(_finite, cell.samples)) for name, cell in cells.items()},
         "problems": {name: cell.problem for name, cell in cells.items() if cell.problem},
     }
@@ -76,17 +85,42 @@ def _table(header: list[str], body: list[list[str]]) -> list[str]:
     return ["| " + " | ".join(cells) + " |" for cells in (header, ["---"] * len(header), *body)]
 
 
-def _leads(table: Json) -> list[str]:
+def _leads(table: Json, rows: Json) -> list[str]:
     body = []
-    for figure, row in table["rows"].items():
+    for figure, row in rows.items():
         best, medians = row["best_peer"], row["median_ns"]
         cells = [TITLES[figure], f"{format_ns(medians[best])} ({best})" if best else "-"]
         for our in OURS:
             cells += [format_ns(medians[our]), _format_lead(row["lead"][our])]
         body.append(cells)
-    brief, workers = (_format_lead(table["mean_lead"][our]) for our in OURS)
-    body.append(["geometric mean of the patterns", "", "", brief, "", workers])
-    return _table(["nanoseconds", "best peer", "brief", "lead", "workers", "lead"], body)
+    header, means = ["nanoseconds", "best peer"], ["geometric mean of the patterns", ""]
+    for our in OURS:
+        header += [our, "lead"]
+        means += ["", _format_lead(table["mean_lead"][our])]
+    return _table(header, [*body, means])
+
+
+def _format_figure(value: float | None) -> str:
+    return format_ns(value) if value is None or value >= 100 else f"{value:.2f}"
+
+
+def _ratios(rows: Json, heading: str) -> list[str]:
+    """Every contender's figures, and for ours, the time over the best peer's."""
+    names = list(next(iter(rows.values()))["median_ns"])
+    header, mean, worst = [heading], ["geometric mean"], ["worst"]
+    body = [[figure.partition("/")[2]] for figure in rows]
+    for name in names:
+        columns = [[_format_figure(row["median_ns"][name]) for row in rows.values()]]
+        header, mean, worst = [*header, name], [*mean, ""], [*worst, ""]
+        if name in OURS:
+            ratios = [lead and 1 / lead for lead in (row["lead"][name] for row in rows.values())]
+            columns.append([_format_figure(ratio) for ratio in ratios])
+            header.append("over best peer")
+            mean.append(_format_figure(statistics.geometric_mean(ratios) if all(ratios) else None))
+            worst.append(_format_figure(max(ratios) if all(ratios) else None))
+        for line, *cells in zip(body, *columns):
+            line.extend(cells)
+    return _table(header, [*body, mean, worst])
 
 
 def _peers(rows: Json) -> list[str]:
@@ -117,10 +151,15 @@ def markdown(results: Json) -> str:
     if trip := results["core_to_core_ns"]:
         lines.append(f"A cache line takes {format_ns(trip)} ns from core to core and back.")
     lines.append("A lead is the best peer's median over ours, so below 1 the peer wins.")
-    lines.append("Peers place tasks themselves, while our caller names one of two streams.")
+    lines.append("A pool places tasks itself, as the peers do. Our other columns name streams.")
     if results["notes"]:
         lines += ["", *(f"- {note}" for note in results["notes"])]
     for table in results["conditions"].values():
-        lines += ["", f"### {table['title']}", "", *_leads(table)]
-        lines += _peers(table["rows"]) + _problems(table["rows"])
+        if rows := {figure: row for figure, row in table["rows"].items() if figure in TITLES}:
+            lines += ["", f"### {table['title']}", "", *_leads(table, rows)]
+            lines += _peers(rows) + _problems(rows)
+        for run in TABLES:
+            title, heading = HEADINGS[run]
+            if rows := {name: row for name, row in table["rows"].items() if name in RUNS[run]}:
+                lines += ["", f"### {title}", "", *_ratios(rows, heading), *_problems(rows)]
     return "\n".join(lines)

@@ -13,12 +13,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from contenders import OURS, Condition, Contender
+from contenders import OURS, PATTERNS, TABLES, Condition, Contender
 
-PATTERNS = ("chain", "independent", "fan", "stencil", "random", "pingpong", "training")
 # What a program can be asked for, and the figures that it then prints.
-RUNS = {name: (name,) for name in (*PATTERNS, "metg")} | {
-    "round_trip": ("round_trip_p50", "round_trip_p99")
+RUNS: dict[str, tuple[str, ...]] = {
+    **{name: (name,) for name in (*PATTERNS, "metg")},
+    "round_trip": ("round_trip_p50", "round_trip_p99"),
+    **{name: tuple(f"{name}/{row}" for row in rows) for name, rows in TABLES.items()},
 }
 HOPELESS = 5  # A peer this many times behind the best one is run only three times.
 
@@ -76,7 +77,7 @@ class Runner:
         plan = [
             (condition, run)
             for condition, run in itertools.product(conditions, runs)
-            if run != "metg" or condition.name == "two_cores"
+            if run not in ("metg", *TABLES) or condition.name == "two_cores"
         ]
         while plan:
             for condition, run in plan:
@@ -87,13 +88,13 @@ class Runner:
                     for contender in contenders:
                         if self._takes_part(condition, run, contender):
                             self._measure(condition, run, contender)
-            if len(self.cores) > 1:
+            if len(self.cores) > 1 and "eagervm" in self.programs:
                 figures, _ = self._run("eagervm", "core_to_core", {}, 2)
                 self.core_to_core += figures.values()
             self.rounds += 1
 
     def _takes_part(self, condition: Condition, run: str, contender: Contender) -> bool:
-        if condition.name not in contender.conditions:
+        if condition.name not in contender.conditions or run not in contender.runs:
             return False
         if run == "metg" and contender.most_cores < 2:
             return False

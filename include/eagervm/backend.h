@@ -4,12 +4,14 @@
 
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
+#include <eagervm/deadline.h>
 #include <eagervm/export.h>
 #include <eagervm/name.h>
 #include <eagervm/stream.h>
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -47,8 +49,13 @@ class EAGERVM_API DeviceStream {
 
   virtual void* native_stream() = 0;
 
+  // For a device that is lost at exit, before a global Vm is destroyed. Called once, before the
+  // first launch. `drain` waits until what has been submitted to this stream has finished, and
+  // consumes no failure. Any thread may call it at any time, even once the Vm has gone.
+  virtual void SetDrain(const std::function<void(Deadline)>& /*drain*/) {}
+
   // Surround each compute step, on its thread. An error fails the instruction. EndLaunch is called
-  // whenever BeginLaunch succeeded.
+  // whenever BeginLaunch succeeded. The name is valid until then.
   virtual absl::Status BeginLaunch(Name /*instruction*/) { return absl::OkStatus(); }
   virtual absl::Status EndLaunch() { return absl::OkStatus(); }
   // Called between BeginLaunch and the step, if the profiler wants this launch's device time.
@@ -69,7 +76,7 @@ class EAGERVM_API Backend {
   virtual ~Backend() = default;
 
   virtual Name type() const = 0;  // Device::type() of its devices.
-  // The stream is destroyed when the Vm shuts down.
+  // The stream is destroyed when it has been released, or the Vm shuts down.
   virtual absl::StatusOr<std::unique_ptr<DeviceStream>> NewStream(int device_index,
                                                                   const StreamOptions& options) = 0;
 };

@@ -7,7 +7,8 @@
 namespace eagervm {
 namespace internal {
 class Engine;
-}
+absl::Status RefuseIfCapturing(const Engine& engine, const char* call);
+}  // namespace internal
 
 class Vm;
 
@@ -28,7 +29,7 @@ class EAGERVM_API CaptureScope {
   void NoteRefusal(const absl::Status& refusal) { first_refusal_.Update(refusal); }
 
  private:
-  friend class internal::Engine;
+  friend absl::Status internal::RefuseIfCapturing(const internal::Engine&, const char*);
   internal::Engine& engine_;
   CaptureScope* const outer_;
   bool paused_ = false;

@@ -14,7 +14,7 @@ namespace eagervm {
 
 struct ErrorInfo {
   // Of the instruction that left the error.
-  Name name;
+  Label name;
   Site site;
   std::any tag;
   // It was skipped, because an input was poisoned or it was cancelled, and no earlier failure has
@@ -24,6 +24,9 @@ struct ErrorInfo {
   std::shared_ptr<const ErrorInfo> cause;
   // What was thrown where the error began, if anything.
   std::exception_ptr exception;
+  // The object has no value to go back to, because the instruction that `initializes` it did not
+  // succeed. ClearError leaves such an error, and only an overwrite removes it.
+  bool uninitialized = false;
 };
 
 // Null unless `status` is, or is a copy of, the error of an instruction or callback.

@@ -19,7 +19,7 @@
 
 namespace eagervm {
 namespace internal {
-class HostQueue;
+class Deferral;
 }
 
 // A braced list or a span. It is a view: a braced list lasts only until the end of the statement,
@@ -43,7 +43,7 @@ class Tag {
 
 // An object may appear any number of times; its accesses merge.
 struct Instruction {
-  Name name = {};
+  Label name = {};
   Operands reads = {};       // Reads the value.
   Operands writes = {};      // Reads and changes the value.
   Operands overwrites = {};  // Replaces the value without reading it.
@@ -52,9 +52,20 @@ struct Instruction {
   // or a thread that is blocked in a wait.
   bool brief = false;
   Operands after = {};  // Starts after their last write, but neither reads them nor takes poison.
-  uint64_t bytes = 0;   // Counts against VmOptions::max_bytes_in_flight until it has finished.
+  uint64_t bytes = 0;   // See VmOptions::max_bytes_in_flight.
   Tag tag = {};         // Yours: a stack, a node id. It comes back in this instruction's ErrorInfo.
   const Supplement* supplement = nullptr;  // Submit copies it, if the profiler is on.
+  // What it overwrites or resolves is new memory, which holds no value yet. If the step does not
+  // succeed, ClearError cannot expose that memory. In a trace, a whole object begins a new storage.
+  bool initializes = false;
+  // On a pool on the host, ready work of higher priority starts first. Each level lets it overtake
+  // max_in_flight earlier instructions, so none starves. Elsewhere it has no effect.
+  int priority = 0;
+  // The compute step is short and never blocks. If it has nothing to wait for, it runs inside
+  // Submit, on the calling thread. Otherwise it is queued as usual. See docs/model.md.
+  bool on_caller = false;
+
+  [[gnu::always_inline]] ~Instruction() = default;  // See Label.
 };
 
 // What a compute step may take as its argument. Valid during the step.
@@ -64,7 +75,7 @@ struct StepContext {
 };
 
 // A compute step on a host stream that takes a Completion finishes only when that is used, on any
-// thread. Until then it holds its stream and its captures, but no worker.
+// thread. Until then it holds its captures and its stream, but no worker, and no part of a pool.
 class EAGERVM_API Completion {
  public:
   Completion() = default;
@@ -75,18 +86,21 @@ class EAGERVM_API Completion {
   void Finish(absl::Status status = absl::OkStatus());  // Only the first call counts.
 
  private:
-  friend class internal::HostQueue;
-  explicit Completion(std::shared_ptr<internal::HostQueue> queue) : queue_(std::move(queue)) {}
+  friend class internal::Deferral;
+  explicit Completion(std::shared_ptr<internal::Deferral> step) : step_(std::move(step)) {}
 
-  std::shared_ptr<internal::HostQueue> queue_;
+  std::shared_ptr<internal::Deferral> step_;
 };
 
 // Steps and callbacks return void or absl::Status. They may be move-only and of any size.
+// A compute step on a host stream that takes a status is not skipped if an input is poisoned. It
+// receives the first such error, or OK.
 template <class F>
 concept InferStep = std::invocable<std::decay_t<F>&>;
 template <class F>
-concept ComputeStep = InferStep<F> || std::invocable<std::decay_t<F>&, StepContext&> ||
-                      std::invocable<std::decay_t<F>&, Completion>;
+concept ComputeStep =
+    InferStep<F> || std::invocable<std::decay_t<F>&, StepContext&> ||
+    std::invocable<std::decay_t<F>&, Completion> || std::invocable<std::decay_t<F>&, absl::Status>;
 template <class F>
 concept Callback = std::invocable<std::decay_t<F>&, absl::Status>;
 

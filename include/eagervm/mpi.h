@@ -17,9 +17,12 @@ namespace eagervm::mpi {
 // Sets the Vm's rank and the network in `options`, from a copy of `comm` that no other message can
 // match. Every rank of `comm` must call it, within `options.comm.timeout`.
 //
-// If MPI is not yet initialised this does that, and finalises it when the thread exits the process
-// with status 0. If you initialise it, ask for MPI_THREAD_MULTIPLE (MPI_THREAD_SERIALIZED will do
-// if you call MPI only while no collective is unfinished), and finalise it after the Context.
+// If MPI is not yet initialised this does that, and finalises it when the process exits with status
+// 0, after the destructors of globals. If you initialise it, ask for MPI_THREAD_MULTIPLE
+// (MPI_THREAD_SERIALIZED will do if you call MPI only while no collective is unfinished). Either
+// way, finalising first waits for the collectives that are queued, for at most that timeout.
+//
+// A forked child leaves its parent's MPI alone, even when it exits, and gets an error from this.
 EAGERVM_API absl::Status AddTo(ContextOptions& options, MPI_Comm comm = MPI_COMM_WORLD);
 
 }  // namespace eagervm::mpi

@@ -26,6 +26,7 @@ struct Options {
   std::optional<std::chrono::milliseconds> open_timeout = std::nullopt;
   // How long a collective that has failed may go on occupying its GPU. After that the process gives
   // CUDA up, as after a sticky error: all work on any GPU fails, and its memory is never freed.
+  // One that has failed before NCCL enqueued it gets `comm.timeout`, if that is longer.
   std::chrono::milliseconds grace = std::chrono::seconds(2);
 };
 

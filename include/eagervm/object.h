@@ -54,10 +54,9 @@ class EAGERVM_API Object {
  public:
   Object() = default;
   Object(const Object& other) noexcept;
-  Object(Object&& other) noexcept
-      : engine_(std::move(other.engine_)), id_(std::exchange(other.id_, 0)) {}
+  Object(Object&& other) noexcept : engine_(other.engine_), id_(std::exchange(other.id_, 0)) {}
   Object& operator=(Object other) noexcept {
-    engine_.swap(other.engine_);
+    std::swap(engine_, other.engine_);
     std::swap(id_, other.id_);
     return *this;
   }
@@ -72,11 +71,10 @@ class EAGERVM_API Object {
  private:
   friend class Lease;
   friend class Vm;
-  Object(std::shared_ptr<internal::Engine> engine, uint64_t id)
-      : engine_(std::move(engine)), id_(id) {}
+  Object(internal::Engine* engine, uint64_t id) : engine_(engine), id_(id) {}
   void Drop() noexcept;
 
-  std::shared_ptr<internal::Engine> engine_;
+  internal::Engine* engine_ = nullptr;  // It lasts until all its objects have been dropped.
   uint64_t id_ = 0;
 };
 
@@ -84,6 +82,11 @@ struct ObjectOptions {
   // Runs exactly once, when the object has been dropped and its last use has finished: on the
   // release thread, or after shutdown on the thread that drops it. Never in a forked child.
   absl::AnyInvocable<void()> on_release = nullptr;
+  // `on_release` is short and never blocks, so it may instead run wherever a brief step may.
+  bool brief = false;
+  // Whether Vm::Recover may heal it. Not for an object that stands for a sequence of steps, in
+  // which a skipped one is a gap.
+  bool recoverable = true;
 };
 
 // What a lease may do: the same as the operand lists `reads`, `writes` and `overwrites`.
@@ -95,12 +98,12 @@ class EAGERVM_API Lease {
  public:
   Lease() = default;
   Lease(Lease&& other) noexcept
-      : object_(std::move(other.object_)), lane_(std::exchange(other.lane_, nullptr)) {}
+      : object_(std::move(other.object_)), hold_(std::exchange(other.hold_, nullptr)) {}
   Lease& operator=(Lease&& other) noexcept {
     if (this != &other) {
       Release();
       object_ = std::move(other.object_);
-      lane_ = std::exchange(other.lane_, nullptr);
+      hold_ = std::exchange(other.hold_, nullptr);
     }
     return *this;
   }
@@ -110,10 +113,10 @@ class EAGERVM_API Lease {
 
  private:
   friend class Vm;
-  Lease(Object object, internal::Timeline* lane) : object_(std::move(object)), lane_(lane) {}
+  Lease(Object object, internal::Timeline* hold) : object_(std::move(object)), hold_(hold) {}
 
   Object object_;
-  internal::Timeline* lane_ = nullptr;
+  internal::Timeline* hold_ = nullptr;
 };
 
 }  // namespace eagervm

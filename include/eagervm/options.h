@@ -27,10 +27,11 @@ using BlockFn = absl::FunctionRef<bool(Deadline)>;
 struct VmOptions {
   // This process's rank. Callbacks for other ranks are dropped.
   int rank = 0;
-  // An outside producer blocks at this many unfinished instructions, barriers and callbacks.
+  // An outside producer blocks at this many unfinished instructions, barriers and callbacks. It
+  // also blocks when as many release functions, and at least 1,024, are due and have not run.
   int max_in_flight = 4096;
   // Likewise for the sum of their Instruction::bytes; 0 is no limit. A larger one is admitted
-  // alone.
+  // alone. The bytes of an object's writer count again while the object's release is due.
   uint64_t max_bytes_in_flight = 0;
   // For debugging: an outside Submit returns only when its instruction has finished.
   bool serial = false;
@@ -65,11 +66,19 @@ enum class ShutdownMode {
   kCancel,  // Cancel what has not started. Callbacks and releases still run.
 };
 
+// Why work may be standing still, for a layer that has a limit of its own and must not wait for
+// itself. It is a hint, true of some moment during the call.
+struct Holdups {
+  bool by_caller = false;  // Work waits for a lease, and the calling thread has acquired one.
+  bool by_anyone = false;  // Work waits for a lease, or a Completion is open.
+  bool running = false;    // Some step, callback or release is running, or about to.
+};
+
 // Exact after Synchronize; while work runs they lag a little.
 struct Counters {
   uint64_t instructions = 0;            // Taken in by the VM thread.
   uint64_t fast_path_instructions = 0;  // Of those, source instructions that ran at intake.
-  uint64_t inline_instructions = 0;     // Of those, others that ran at intake.
+  uint64_t inline_instructions = 0;     // Of those, others that ran at intake or on the caller.
   uint64_t failed = 0;                  // Instructions and callbacks.
   uint64_t skipped = 0;                 // Poisoned or cancelled.
   uint64_t callbacks = 0;

@@ -57,7 +57,7 @@ class EAGERVM_API Profile {
 // any thread, steps included, and may nest. Must not outlive the Vm.
 class EAGERVM_API RecordEvent {
  public:
-  RecordEvent(Vm& vm, Name name, std::string_view detail = {}) {
+  RecordEvent(Vm& vm, const Label& name, std::string_view detail = {}) {
     if (vm.profiling()) [[unlikely]] {
       Begin(vm, name, detail);
     }
@@ -74,13 +74,28 @@ class EAGERVM_API RecordEvent {
   }
 
  private:
-  void Begin(Vm& vm, Name name, std::string_view detail);
+  void Begin(Vm& vm, const Label& name, std::string_view detail);
   void Finish();
 
   Vm* vm_ = nullptr;
-  Name name_;
+  Label name_;
   int64_t start_ = 0;
   std::string detail_;
+};
+
+// A range that is one step of a training loop. What is submitted during it belongs to that step.
+class RecordStep : public RecordEvent {
+ public:
+  RecordStep(Vm& vm, uint32_t number)
+      : RecordEvent(vm,
+                    vm.profiling() ? Label("ProfilerStep#" + std::to_string(number)) : Label()) {}
+};
+
+// A range in which the program fetches its input, or waits for it.
+class RecordInput : public RecordEvent {
+ public:
+  explicit RecordInput(Vm& vm, std::string_view detail = {})
+      : RecordEvent(vm, "DataLoader", detail) {}
 };
 
 }  // namespace eagervm

@@ -15,8 +15,8 @@ struct ProgramData;
 }
 
 struct CaptureOptions {
-  Name name = "program";  // For errors.
-  size_t max_plans = 16;  // The least recently used goes first.
+  Label name = "program";  // For errors.
+  size_t max_plans = 16;   // The least recently used goes first.
 };
 
 struct RunOptions {
@@ -49,7 +49,8 @@ class EAGERVM_API Program {
   // Calls `function` once, on this thread, and records its operators and views without running
   // them. It is given placeholders with the types, shapes, strides and devices of `examples`. Any
   // other tensor that it uses is a parameter, which the program holds, and reads or writes at each
-  // run.
+  // run. If it reads a placeholder's shape, type, layout or device, a run in which that differs is
+  // refused.
   static absl::StatusOr<Program> Capture(Context& context, absl::Span<const Tensor> examples,
                                          Function function, const CaptureOptions& options = {});
 

@@ -24,7 +24,7 @@ struct ScheduledOperand {
 };
 
 struct ScheduledInstruction {
-  Name name;
+  Label name;
   Stream stream;  // Not the control stream.
   std::vector<ScheduledOperand> operands = {};
   bool brief = false;

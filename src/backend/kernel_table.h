@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "tensor/formulas.h"
+#include "tensor/ops/formulas.h"
 
 namespace eagervm::backend {
 
@@ -37,6 +37,7 @@ absl::Status WithType(Types<First, Rest...> /*types*/, DType type, F visit) {
 
 template <class T>
 T Scalar(const Attribute& value) {
+  if (value.is_large_unsigned()) return formulas::Convert<T>(static_cast<uint64_t>(value.AsInt()));
   return value.type() == Attribute::Type::kInt ? formulas::Convert<T>(value.AsInt())
                                                : formulas::Convert<T>(value.AsNumber());
 }

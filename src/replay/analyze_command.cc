@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <optional>
@@ -8,6 +8,7 @@
 
 #include "replay/commands.h"
 #include "replay/console.h"
+#include "replay/diagnosis_output.h"
 #include "replay/summary.h"
 #include "replay/why.h"
 #include "status_macros.h"
@@ -39,8 +40,7 @@ void AddSlack(const Timing& timing, Report& report) {
                         spare.size());
   }
   report.Row("slack", text);
-  report.json.Add("instructions_without_slack", critical)
-      .Add("slack", std::vector(timing.slack.begin(), timing.slack.end()));
+  report.json.Add("instructions_without_slack", critical).Add("slack", timing.slack);
 }
 
 void AddMemory(const trace::Trace& trace, Report& report) {
@@ -61,21 +61,21 @@ void AddMemory(const trace::Trace& trace, Report& report) {
 }
 
 void AddObserved(const std::optional<trace::Observed>& observed, Report& report) {
-  std::optional<JsonObject> json;
-  if (observed) {
-    const auto& [makespan, running, starved] = *observed;
-    json.emplace()
-        .Add("makespan_us", makespan)
-        .Add("running_us", running)
-        .Add("starved_us", starved);
-    report.Row(
-        "observed",
-        fmt::format("{}: {} running, {} submitted and not yet running, {} with nothing to do",
-                    TimeText(makespan), PercentText(running, makespan),
-                    PercentText(std::max(makespan - running - starved, 0.0), makespan),
-                    PercentText(starved, makespan)));
+  if (!observed) {
+    report.json.Add("observed", std::nullopt);
+    return;
   }
-  report.json.Add("observed", json);
+  const double makespan = observed->makespan_us;
+  const double running = observed->running_us;
+  const double starved = observed->starved_us;
+  report.json.Add("observed", [&] {
+    report.json.Add("makespan_us", makespan).Add("running_us", running).Add("starved_us", starved);
+  });
+  report.Row("observed",
+             fmt::format("{}: {} running, {} submitted and not yet running, {} with nothing to do",
+                         TimeText(makespan), PercentText(running, makespan),
+                         PercentText(std::max(makespan - running - starved, 0.0), makespan),
+                         PercentText(starved, makespan)));
 }
 
 void AddImport(const trace::Trace& trace, const trace::Figures& figures, Report& report) {
@@ -98,19 +98,14 @@ void AddImport(const trace::Trace& trace, const trace::Figures& figures, Report&
 void AddOperators(const Timing& timing, std::span<const trace::OperatorShare> shares,
                   Report& report) {
   constexpr size_t kMaxRows = 8;
-  std::vector<JsonObject> json;
   std::string table = "\ncritical path by operator\n";
   const auto row = [&](std::string_view name, size_t count, double weight) {
     table += fmt::format("  {:>4}  {:>9}{:>7} x {}\n", PercentText(weight, timing.path.length),
                          timing.is_time ? TimeText(weight) : "", count, name);
   };
   trace::OperatorShare rest;
-  for (const auto& [name, count, weight] : shares) {
-    json.emplace_back()
-        .Add("op", timing.trace.names[name])
-        .Add("count", count)
-        .Add("total_us", timing.is_time ? std::optional(weight) : std::nullopt);
-    if (json.size() <= kMaxRows) {
+  for (size_t rows = 0; const auto& [name, count, weight] : shares) {
+    if (++rows <= kMaxRows) {
       row(NameText(timing.trace.names[name], 60), count, weight);
     } else {
       rest = {0, rest.count + count, rest.weight + weight};
@@ -121,7 +116,17 @@ void AddOperators(const Timing& timing, std::span<const trace::OperatorShare> sh
   }
   std::vector<uint32_t> numbers = timing.path.instructions;
   for (uint32_t& number : numbers) ++number;
-  report.json.Add("critical_path_by_operator", json).Add("critical_path", numbers);
+  trace::JsonWriter& json = report.json;
+  json.AddList("critical_path_by_operator", [&] {
+    for (const trace::OperatorShare& share : shares) {
+      json.Value([&] {
+        json.Add("op", timing.trace.names[share.name])
+            .Add("count", share.count)
+            .Add("total_us", timing.is_time ? std::optional(share.weight) : std::nullopt);
+      });
+    }
+  });
+  json.Add("critical_path", numbers);
   if (!shares.empty()) report.text += table;
 }
 
@@ -134,17 +139,14 @@ double GainOfHalving(const Timing& timing, uint32_t name) {
   return timing.path.length - FindCriticalPath(timing.order, weights).length;
 }
 
-std::vector<std::string> Advise(const Timing& timing, std::span<const trace::OperatorShare> shares,
-                                const std::optional<trace::Observed>& observed) {
+// For a trace without observed times, where only the dependencies can be judged.
+std::vector<std::string> Advise(const Timing& timing,
+                                std::span<const trace::OperatorShare> shares) {
   constexpr double kNotable = 0.05;  // Of the time.
   constexpr size_t kOperatorsTried = 3;
   const double length = timing.path.length;
   std::vector<std::string> advice;
   if (length <= 0) return advice;
-  if (observed && observed->starved_us > 2 * kNotable * observed->makespan_us) {
-    advice.push_back(fmt::format("Submitting sooner: the scheduler had nothing to do for {}.",
-                                 TimeText(observed->starved_us)));
-  }
   double total = 0;  // Callbacks have a thread of their own, however many streams there are.
   for (size_t i = 0; i < timing.weights.size(); ++i) {
     if (timing.trace.instructions[i].kind == trace::Kind::kInstruction) total += timing.weights[i];
@@ -186,18 +188,28 @@ void AddHints(const Timing& timing, Report& report) {
                          steps.back());
   }
   const size_t waits = std::ranges::count(trace.instructions, true, &trace::Instruction::host_wait);
-  if (waits > 0 && !HostStorage(trace)) {
+  if (waits > 0 && !trace.FindStorage(trace::kHostStorage)) {
     hints += fmt::format("The host reads {} at once; --host-waits counts that.\n",
                          CountText(waits, "result"));
   }
   if (!hints.empty()) report.text += "\n" + hints;
 }
 
-}  // namespace
+void AddFailures(const trace::Trace& trace, Report& report) {
+  const auto has_failed = [](const trace::Instruction& each) { return each.error != trace::kNone; };
+  const size_t failed = std::ranges::count_if(trace.instructions, has_failed);
+  const size_t skipped = std::ranges::count(trace.instructions, true, &trace::Instruction::skipped);
+  report.json.Add("failed_instructions", failed).Add("skipped_instructions", skipped);
+  if (failed == 0) return;
+  const auto first = std::ranges::find_if(trace.instructions, has_failed);
+  report.Row("failures",
+             fmt::format("{} failed and {} skipped; the first is instruction {} ({}), with {}",
+                         failed, skipped, first - trace.instructions.begin() + 1,
+                         NameText(trace.names[first->name]), NameText(trace.names[first->error])));
+}
 
-absl::Status AnalyzeCommand(const Options& options) {
-  EAGERVM_ASSIGN(const std::vector<trace::Trace> traces, LoadTraces(options.inputs));
-  const trace::Trace& trace = traces[0];
+absl::Status AnalyzeTrace(const Options& options, const LoadedRun& run) {
+  const trace::Trace& trace = run.traces[0];
   if (options.why > trace.instructions.size()) {
     return absl::OutOfRangeError(fmt::format("there is no instruction {}: the trace has {}",
                                              *options.why, trace.instructions.size()));
@@ -210,7 +222,10 @@ absl::Status AnalyzeCommand(const Options& options) {
   const Timing timing = {trace, order, figures.total_us.has_value(), weights, path, slack};
   const std::vector<trace::OperatorShare> shares = ByOperator(trace, weights, path.instructions);
   const std::optional<trace::Observed> observed = Observe(trace);
-  const std::vector<std::string> advice = Advise(timing, shares, observed);
+  std::optional<Diagnosis> diagnosis;
+  if (run.job) diagnosis.emplace(*run.job, &trace);
+  const std::vector<std::string> advice =
+      diagnosis ? AdviceLines(*diagnosis) : Advise(timing, shares);
 
   Report report = Summarize(options.inputs.traces[0], trace, figures);
   const std::string summary = report.text;
@@ -219,14 +234,35 @@ absl::Status AnalyzeCommand(const Options& options) {
   AddSlack(timing, report);
   AddMemory(trace, report);
   AddImport(trace, figures, report);
+  AddFailures(trace, report);
   AddOperators(timing, shares, report);
-  if (!advice.empty()) report.text += "\nwhat would help\n";
-  for (const std::string& line : advice) report.text += "  " + line + "\n";
+  if (diagnosis) {
+    AddDiagnosis(*diagnosis, report.json);
+    report.text = DiagnosisText(*diagnosis) +
+                  "\nthe instructions alone, without the host's time: " + report.text;
+  } else if (!advice.empty()) {
+    report.text += "\nwhat would help\n";
+    for (const std::string& line : advice) report.text += "  " + line + "\n";
+  }
   AddHints(timing, report);
   if (options.why) {
     report.text = summary;  // The rest would bury the answer.
     ExplainWait(timing, *options.why - 1, report);
   }
+  return report.Print(options.json);
+}
+
+}  // namespace
+
+absl::Status AnalyzeCommand(const Options& options) {
+  EAGERVM_ASSIGN(const LoadedRun run, LoadRun(options.inputs));
+  if (run.only_trace() != nullptr) return AnalyzeTrace(options, run);
+  if (options.why)
+    return absl::InvalidArgumentError("--why needs one trace, since it names an instruction");
+  if (!run.job) return NeedsObservedTimes("an analysis of several ranks");
+  const Diagnosis diagnosis(*run.job, nullptr);
+  Report report = {.warnings = run.warnings, .text = DiagnosisText(diagnosis)};
+  AddDiagnosis(diagnosis, report.json.Add("advice", AdviceLines(diagnosis)));
   return report.Print(options.json);
 }
 

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <optional>
 #include <string>
@@ -13,10 +13,10 @@
 namespace eagervm::replay {
 namespace {
 
-JsonObject ViolationJson(const trace::Trace& trace, const trace::Violation& violation) {
+void AddViolation(const trace::Trace& trace, const trace::Violation& violation,
+                  trace::JsonWriter& json) {
   const auto& [rule, instruction, earlier, storage, message] = violation;
-  return JsonObject()
-      .Add("rule", rule)
+  json.Add("rule", rule)
       .Add("instruction", instruction + 1)
       .Add("earlier", earlier ? std::optional(*earlier + 1) : std::nullopt)
       .Add("storage", storage ? std::optional(trace.StorageName(*storage)) : std::nullopt)
@@ -46,8 +46,12 @@ absl::Status CheckCommand(const Options& options) {
   report.json.Add("passed", result.passed())
       .Add("checked", result.timed)
       .Add("unchecked", result.untimed)
-      .Add("dropped_records", trace.dropped)
-      .Add("violation", violation ? std::optional(ViolationJson(trace, *violation)) : std::nullopt);
+      .Add("dropped_records", trace.dropped);
+  if (violation) {
+    report.json.Add("violation", [&] { AddViolation(trace, *violation, report.json); });
+  } else {
+    report.json.Add("violation", std::nullopt);
+  }
   report.text = path + "\n";
   report.Row("checked", fmt::format("{} instructions and callbacks", result.timed));
   if (result.untimed > 0) report.Row("unchecked", fmt::format("{} without times", result.untimed));

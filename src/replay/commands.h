@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "replay/load.h"
-#include "trace/analysis/job.h"
+#include "trace/analysis/forecast.h"
 
 namespace eagervm::replay {
 
@@ -22,10 +22,11 @@ struct Options {
   bool json = false;
   std::optional<int> streams;
   Device device;
+  bool pool = false;
   bool timed = false;
   bool kernels = false;
   std::optional<size_t> why;  // From 1.
-  std::vector<trace::Scale> scales;
+  trace::Changes changes;
   std::string output;
 };
 
@@ -33,6 +34,7 @@ absl::Status RunCommand(const Options& options);
 absl::Status AnalyzeCommand(const Options& options);
 absl::Status WhatIfCommand(const Options& options);
 absl::Status TimelineCommand(const Options& options);
+absl::Status ReportCommand(const Options& options);
 absl::Status CheckCommand(const Options& options);
 absl::Status ConvertCommand(const Options& options);
 

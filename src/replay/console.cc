@@ -1,6 +1,6 @@
 #include "replay/console.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -46,7 +46,7 @@ void Report::Row(std::string_view label, std::string_view value) {
 
 absl::Status Report::Print(bool as_json) {
   if (as_json) {
-    text = json.Add("warnings", warnings).Text() + "\n";
+    text = json.Add("warnings", warnings).Finish() + "\n";
   } else {
     for (const std::string& warning : warnings) PrintError("warning: " + warning);
   }

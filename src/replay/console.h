@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "replay/json.h"
+#include "trace/json_writer.h"
 
 namespace eagervm::replay {
 
@@ -39,7 +39,7 @@ struct Report {
   absl::Status Print(bool as_json);
 
   std::vector<std::string> warnings{};
-  JsonObject json{};
+  trace::JsonWriter json{trace::JsonWriter::Numbers::kThreeDecimals};
   std::string text{};
 };
 

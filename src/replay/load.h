@@ -6,8 +6,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "trace/analysis/forecast.h"
 #include "trace/trace.h"
 
 namespace eagervm::replay {
@@ -24,7 +26,28 @@ struct Inputs {
 absl::StatusOr<std::vector<trace::Trace>> LoadTraces(const Inputs& inputs,
                                                      bool supplements = false);
 
-std::vector<std::string> WarningsOf(const std::vector<trace::Trace>& traces);
+// Replaces each folder by the profiles in it, or by its traces if it has no profiles.
+absl::Status ExpandFolders(Inputs& inputs);
+
+struct LoadedRun {
+  const trace::Trace* only_trace() const { return traces.size() == 1 ? traces.data() : nullptr; }
+
+  std::vector<trace::Trace> traces;       // One for each rank, or none if only profiles were given.
+  std::optional<trace::ObservedJob> job;  // If every rank has observed times.
+  bool has_profiles = false;              // Those times come from Kineto profiles.
+  std::vector<std::string> warnings;
+};
+
+// As LoadTraces, but each input may also be a Kineto profile alone.
+absl::StatusOr<LoadedRun> LoadRun(const Inputs& inputs, bool supplements = false);
+
+// The error for `what`, when a LoadedRun has no job.
+absl::Status NeedsObservedTimes(std::string_view what);
+// An error if a change names something that the run does not have.
+absl::Status CheckChanges(const trace::Changes& changes, const LoadedRun& run);
+
+// The first file's name, and the number of the others.
+std::string TitleOf(const Inputs& inputs);
 
 // An error if `output` is one of the inputs, by whatever name.
 absl::Status CheckOutput(const std::string& output, const Inputs& inputs);

@@ -1,7 +1,9 @@
 // The command line of eagervm-replay. CLI11 is slow to compile, so only this file includes it.
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <climits>
 #include <cstdint>
+#include <cstdlib>
 #include <exception>
 #include <functional>
 #include <map>
@@ -32,11 +34,14 @@ Device KnownDevice(const std::string& text) {
   throw CLI::ValidationError("--device", "expected cpu, cpu:N or cuda:N, not '" + text + "'");
 }
 
+bool ParseFactor(std::string_view text, double& factor) {
+  return ParseAll(text, factor) && factor >= 0 && factor <= 1e6;
+}
+
 trace::Scale ParseScale(const std::string& text) {
   const size_t equals = text.rfind('=');
   double factor = 0;
-  if (equals != text.npos && ParseAll(std::string_view(text).substr(equals + 1), factor) &&
-      factor >= 0 && factor <= 1e6) {
+  if (equals != text.npos && ParseFactor(std::string_view(text).substr(equals + 1), factor)) {
     return {text.substr(0, equals), factor};
   }
   throw CLI::ValidationError(
@@ -88,8 +93,9 @@ class Subcommand {
   }
 
   Subcommand& Ranks() {
-    app_.add_option("TRACE", options_.inputs.traces,
-                    "A native or PyTorch execution trace, plain or gzip, for each rank")
+    app_.add_option(
+            "TRACE", options_.inputs.traces,
+            "For each rank a PyTorch profile or a trace, plain or gzip; or a folder of them")
         ->type_name("FILE")
         ->required();
     return *this;
@@ -105,6 +111,29 @@ class Subcommand {
         .Flag("--byte-ranges", inputs.byte_ranges,
               "Order a PyTorch trace's tensors by the bytes that they touch, not by whole storages")
         .Flag("--host-waits", inputs.host_waits, "Make all that follows .item() wait for it");
+  }
+
+  Subcommand& Factor(const std::string& name, double& factor, const std::string& help) {
+    return Value(name, "F", help, [name, &factor](const std::string& text) {
+      if (ParseFactor(text, factor)) return;
+      throw CLI::ValidationError(name, "expected a factor from 0 to 1000000, not '" + text + "'");
+    });
+  }
+
+  Subcommand& ChangeOptions() {
+    trace::Changes& changes = options_.changes;
+    return Factor("--host-scale", changes.host,
+                  "Multiply the host's time, but for loading and waiting")
+        .Factor("--input-scale", changes.input, "Multiply the time in data loaders")
+        .Factor("--device-scale", changes.device, "Multiply device work other than communication")
+        .Factor("--communication-scale", changes.communication, "Multiply the time of collectives")
+        .Repeated(
+            "--scale", "NAME=FACTOR",
+            "Multiply the time of an operator, a kernel or a label; may be repeated",
+            [&changes](const std::string& text) { changes.scales.push_back(ParseScale(text)); })
+        .Flag("--without-syncs", changes.without_syncs, "The host never waits for the device")
+        .Number("--punctual-rank", 0, INT_MAX, "No other rank waits for this one",
+                [&changes](int64_t rank) { changes.punctual_rank = rank; });
   }
 
   Subcommand& Streams(const std::string& help) {
@@ -143,28 +172,34 @@ Commands Declare(CLI::App& app, Options& options) {
     commands[subcommand] = command;
     return Subcommand(*subcommand, options);
   };
-  add("analyze", AnalyzeCommand, "Say why a trace takes as long as it does, and what would help")
-      .OneTrace()
+  add("analyze", AnalyzeCommand, "Say why a run takes as long as it does, and what would help")
+      .Ranks()
       .ImportOptions()
       .Number("--why", 1, trace::kNone, "Say what instruction N, from 1, waits for",
               [&options](int64_t number) { options.why = number; });
-  add("whatif", WhatIfCommand, "Predict the time on 1, 2, 4 and unlimited streams")
+  add("whatif", WhatIfCommand,
+      "Predict the time with a faster host, device or operator, or on more streams")
       .Ranks()
       .ImportOptions()
-      .Repeated(
-          "--scale", "NAME=FACTOR", "Multiply an operator's durations; may be repeated",
-          [&options](const std::string& text) { options.scales.push_back(ParseScale(text)); });
-  add("timeline", TimelineCommand, "Draw the streams, for Perfetto or as a picture")
+      .ChangeOptions();
+  add("timeline", TimelineCommand, "Draw the threads and streams, for Perfetto or as a picture")
       .Ranks()
       .Output("A picture if it ends in .svg, and otherwise Chrome trace JSON")
       .ImportOptions()
+      .ChangeOptions()
       .Streams("Predict for this many streams (default: the observed times, or else 4)");
+  add("report", ReportCommand, "Write the analysis and a timeline as one web page")
+      .Ranks()
+      .Output("The HTML file")
+      .ImportOptions();
   add("run", RunCommand, "Run a trace on the VM and verify it against a serial run")
       .OneTrace()
       .ImportOptions()
       .Streams("The number of streams (default 4)")
       .Value("--device", "DEVICE", "Where the streams are: cpu (the default), cpu:N or cuda:N",
              [&options](const std::string& text) { options.device = KnownDevice(text); })
+      .Flag("--pool", options.pool,
+            "Use one pool with a worker for each stream, and let it place them")
       .Flag("--timed", options.timed, "Each instruction takes its duration")
       .Flag("--kernels", options.kernels, "Built-in operators run their kernels on seeded inputs");
   add("check", CheckCommand, "Verify the order of a recorded run").OneTrace();
@@ -184,6 +219,8 @@ const char* Contradiction(const Options& options) {
   for (const std::string& profile : inputs.profiles) {
     if (profile.empty()) return "--profile: expected a file's name";
   }
+  if (options.streams && options.changes.any())
+    return "--streams cannot go with a change to the observed run";
   if (options.timed && options.kernels) return "--timed and --kernels exclude each other";
   if ((options.timed || options.kernels) && !options.device.is_cpu()) {
     return "--timed and --kernels need a CPU for --device";
@@ -193,10 +230,11 @@ const char* Contradiction(const Options& options) {
 
 int UsageError(const CLI::App& app, const std::string& cause) {
   const std::vector<CLI::App*> chosen = app.get_subcommands();
-  PrintError(cause +
-             (chosen.empty()
-                  ? " (usage: eagervm-replay analyze|whatif|timeline|run|check|convert TRACE)"
-                  : " (for usage: eagervm-replay " + chosen[0]->get_name() + " --help)"));
+  PrintError(
+      cause +
+      (chosen.empty()
+           ? " (usage: eagervm-replay analyze|whatif|timeline|report|run|check|convert TRACE)"
+           : " (for usage: eagervm-replay " + chosen[0]->get_name() + " --help)"));
   return kExitUsage;
 }
 
@@ -217,7 +255,10 @@ int Main(int argc, char** argv) {
   }
   if (app.get_subcommands().empty()) return UsageError(app, "A subcommand is required");
   if (const char* const cause = Contradiction(options)) return UsageError(app, cause);
-  const absl::Status status = commands.at(app.get_subcommands()[0])(options);
+  const CLI::App* const command = app.get_subcommands()[0];
+  const bool takes_ranks = command->get_option("TRACE")->get_items_expected_max() > 1;
+  absl::Status status = takes_ranks ? ExpandFolders(options.inputs) : absl::OkStatus();
+  if (status.ok()) status = commands.at(command)(options);
   if (status.ok()) return 0;
   PrintError(std::string(status.message()));
   return kExitFailure;
@@ -227,6 +268,9 @@ int Main(int argc, char** argv) {
 }  // namespace eagervm::replay
 
 int main(int argc, char** argv) {
+  // The variable is meant for the user's program. The Vms of this tool would write over that
+  // program's recording, which is most likely the input.
+  unsetenv("EAGERVM_TRACE");
   try {
     return eagervm::replay::Main(argc, argv);
   } catch (const std::bad_alloc&) {

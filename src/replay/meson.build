@@ -3,7 +3,7 @@ replay_module_args = []
 if build_tensor
   replay_module = shared_module('eagervm-replay-operators', 'kernel_module.cc',
     include_directories: private_include,
-    dependencies: tensor_dep,
+    dependencies: [pch_dep, tensor_dep],
     gnu_symbol_visibility: 'hidden',
     install: true,
     install_rpath: '$ORIGIN')
@@ -19,17 +19,18 @@ replay_core_deps = [eagervm_dep, analysis_dep, cpp.find_library('dl', required: 
 replay_core_dep = declare_dependency(
   link_with: static_library('eagervm-replay-core',
     'analyze_command.cc', 'check_command.cc', 'convert_command.cc', 'run_command.cc',
-    'timeline_command.cc', 'whatif_command.cc',
-    'checksum.cc', 'console.cc', 'json.cc', 'kernels.cc', 'load.cc', 'pause.cc', 'replay.cc',
-    'simulation.cc', 'stream_plan.cc', 'submissions.cc', 'summary.cc', 'svg.cc', 'why.cc',
+    'report_command.cc', 'timeline_command.cc', 'whatif_command.cc',
+    'diagnosis.cc', 'diagnosis_output.cc', 'graph_simulation.cc', 'html_report.cc',
+    'checksum.cc', 'console.cc', 'kernels.cc', 'load.cc', 'pause.cc', 'replay.cc',
+    'simulation.cc', 'submissions.cc', 'summary.cc', 'svg.cc', 'why.cc',
     cpp_args: replay_module_args,
-    dependencies: replay_core_deps),
+    dependencies: [pch_dep, replay_core_deps]),
   dependencies: replay_core_deps)
 
 if build_cuda
   replay_gpu_lib = static_library('eagervm-replay-gpu', 'gpu.cc',
     include_directories: private_include,
-    dependencies: [eagervm_dep, cuda_headers_dep])
+    dependencies: [pch_dep, eagervm_dep, cuda_headers_dep])
 endif
 
 if build_cuda_kernels
@@ -46,6 +47,6 @@ endif
 
 replay_exe = executable('eagervm-replay', 'main.cc',
   cpp_args: '-DEAGERVM_REPLAY_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [replay_dep, cli11_dep],
+  dependencies: [medium_dep, replay_dep, cli11_dep],
   link_language: 'cpp',
   install: true)

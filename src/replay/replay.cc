@@ -12,14 +12,13 @@
 
 #include "replay/checksum.h"
 #include "replay/gpu.h"
-#include "replay/stream_plan.h"
 #include "replay/submissions.h"
 #include "status_macros.h"
 
 namespace eagervm::replay {
 namespace {
 
-using Microseconds = std::chrono::duration<double, std::micro>;
+using PassTime = std::chrono::duration<double, std::micro>;
 
 // One pass over a short trace would mostly time the threads' start. A long one needs no repeating.
 constexpr int kMaxPasses = 5;
@@ -33,14 +32,20 @@ class Passes {
     for (const trace::Instruction& each : trace.instructions) kinds_.push_back(each.kind);
   }
 
-  absl::Status MakeStreams() {
+  absl::Status MakeStreams(const trace::Trace& trace) {
+    // The control stream can neither launch a kernel nor block.
+    const bool has_sources = options_.device.is_cpu() && !options_.work;
     std::map<int, Stream> made;
-    // The control stream cannot launch a kernel.
-    if (options_.device.is_cpu()) made[kControlStream] = vm_.control_stream();
-    for (const int number : options_.plan) {
-      Stream& stream = made[options_.device.is_cpu() ? number : std::max(number, 0)];
+    for (size_t i = 0; i < trace.instructions.size(); ++i) {
+      if (has_sources && trace.instructions[i].accesses.empty()) {
+        streams_.push_back(vm_.control_stream());
+        continue;
+      }
+      Stream& stream = made[options_.pool > 0 ? 0 : options_.plan[i]];
       if (!stream) {
-        EAGERVM_ASSIGN(stream, vm_.NewStream(options_.device));
+        EAGERVM_ASSIGN(stream, options_.pool > 0
+                                   ? vm_.NewPool(options_.device, {.workers = options_.pool})
+                                   : vm_.NewStream(options_.device));
       }
       streams_.push_back(stream);
     }
@@ -69,7 +74,7 @@ class Passes {
     return checksum.TotalAndReset();
   }
 
-  const std::vector<Microseconds>& times() const { return times_; }
+  const std::vector<PassTime>& times() const { return times_; }
   bool ran_every_callback() const { return callbacks_owed_ == 0; }
 
  private:
@@ -111,7 +116,7 @@ class Passes {
   std::vector<trace::Kind> kinds_;  // These two for each instruction.
   std::vector<Stream> streams_;
   std::atomic<int64_t> callbacks_owed_ = 0;
-  std::vector<Microseconds> times_;
+  std::vector<PassTime> times_;
 };
 
 }  // namespace
@@ -127,7 +132,7 @@ absl::StatusOr<ReplayResult> Replay(const trace::Trace& trace, const ReplayOptio
   }
   EAGERVM_ASSIGN(const std::unique_ptr<Vm> vm, Vm::Create(std::move(vm_options)));
   Passes passes(*vm, trace, options);
-  EAGERVM_TRY(passes.MakeStreams());
+  EAGERVM_TRY(passes.MakeStreams(trace));
 
   const uint64_t expected = SerialChecksum(trace, layout);
   ReplayResult result = {.verified = true};
@@ -138,7 +143,7 @@ absl::StatusOr<ReplayResult> Replay(const trace::Trace& trace, const ReplayOptio
                    on_host ? passes.RunOnHost(layout) : passes.RunOnGpu(*gpu));
     if (total != expected || !passes.ran_every_callback()) result.verified = false;
   } while (result.passes < kMaxPasses && passes.times()[0] < kLongPass);
-  std::vector<Microseconds> times = passes.times();
+  std::vector<PassTime> times = passes.times();
   std::ranges::sort(times);
   result.median_us = times[times.size() / 2].count();
   return result;

@@ -12,11 +12,14 @@
 namespace eagervm::replay {
 
 struct ReplayOptions {
-  // For each instruction, a stream's number or kControlStream. The Vm finds the order for itself.
+  // For each instruction, a stream's number. The Vm finds the order for itself.
   std::vector<int> plan;
   Device device = {};  // A CPU or a CUDA GPU.
-  // On a CPU, what each instruction and callback does first. Without it, steps are brief.
+  // On a CPU, what each instruction and callback does first. Without it, steps are brief,
+  // and an instruction without operands is a source instruction, whatever the plan says.
   std::function<absl::Status(size_t index)> work = nullptr;
+  // If not 0, all instructions go to one pool of this many workers, whatever the plan says.
+  int pool = 0;
   std::function<void(int pass)> before_pass = nullptr;
 };
 

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
@@ -14,7 +14,6 @@
 #include "replay/pause.h"
 #include "replay/replay.h"
 #include "replay/simulation.h"
-#include "replay/stream_plan.h"
 #include "replay/summary.h"
 #include "status_macros.h"
 #include "trace/analysis/plan.h"
@@ -22,14 +21,19 @@
 namespace eagervm::replay {
 namespace {
 
+ReplayOptions PlacedBy(const trace::Plan& plan, const Options& options,
+                       std::function<absl::Status(size_t index)> work) {
+  return {plan.stream_of[0], options.device, std::move(work), options.pool ? plan.streams : 0};
+}
+
 absl::StatusOr<ReplayResult> ReplayWithProgress(const trace::Trace& trace, ReplayOptions options) {
   Progress progress;
   options.before_pass = [&](int pass) { progress.Show(fmt::format("running: pass {}", pass)); };
   return Replay(trace, options);
 }
 
-absl::StatusOr<ReplayResult> RunTimed(const trace::Job& job, const trace::Plan& plan, Device device,
-                                      Report& report) {
+absl::StatusOr<ReplayResult> RunTimed(const trace::Job& job, const trace::Plan& plan,
+                                      const Options& options, Report& report) {
   constexpr double kDayUs = 24 * 3600e6;
   if (!job.has_durations()) {
     return absl::FailedPreconditionError(
@@ -45,7 +49,7 @@ absl::StatusOr<ReplayResult> RunTimed(const trace::Job& job, const trace::Plan& 
     return absl::OkStatus();
   };
   EAGERVM_ASSIGN(const ReplayResult result,
-                 ReplayWithProgress(*rank.trace, {plan.stream_of[0], device, work}));
+                 ReplayWithProgress(*rank.trace, PlacedBy(plan, options, work)));
   const double ratio = result.median_us / prediction.makespan;
   report.json.Add("predicted_us", prediction.makespan).Add("ratio", ratio);
   report.Row("predicted", TimeText(prediction.makespan));
@@ -60,24 +64,28 @@ struct Refusal {
 
 void ReportKernels(size_t ran, const std::map<std::string, Refusal>& refusals, Report& report) {
   size_t refused = 0;
-  std::vector<JsonObject> reasons;
   std::string rows;
   for (const auto& [reason, refusal] : refusals) {
     refused += refusal.count;
-    reasons.emplace_back()
-        .Add("reason", reason)
-        .Add("instructions", refusal.count)
-        .Add("first", refusal.first);
     rows += fmt::format("{:17}{}: {} (first: {})\n", "", refusal.count, NameText(reason, 80),
                         NameText(refusal.first));
   }
-  report.json.Add("kernels_run", ran).Add("kernels_not_run", refused).Add("reasons", reasons);
+  report.json.Add("kernels_run", ran).Add("kernels_not_run", refused);
+  report.json.AddList("reasons", [&] {
+    for (const auto& each : refusals) {
+      report.json.Value([&] {
+        report.json.Add("reason", each.first)
+            .Add("instructions", each.second.count)
+            .Add("first", each.second.first);
+      });
+    }
+  });
   report.Row("kernels", fmt::format("{} ran, {} could not", ran, refused));
   report.text += rows;
 }
 
 absl::StatusOr<ReplayResult> RunKernels(const trace::Trace& trace, const trace::Plan& plan,
-                                        Device device, Report& report) {
+                                        const Options& options, Report& report) {
   EAGERVM_ASSIGN(const std::unique_ptr<Kernels> kernels, Kernels::Load(plan.streams));
   std::vector<KernelCall> calls(trace.instructions.size());
   std::map<std::string, Refusal> refusals;
@@ -99,7 +107,7 @@ absl::StatusOr<ReplayResult> RunKernels(const trace::Trace& trace, const trace::
   }
   ReportKernels(ran, refusals, report);
   const auto work = [&](size_t index) { return calls[index] ? calls[index]() : absl::OkStatus(); };
-  return ReplayWithProgress(trace, {plan.stream_of[0], device, work});
+  return ReplayWithProgress(trace, PlacedBy(plan, options, work));
 }
 
 }  // namespace
@@ -114,14 +122,14 @@ absl::Status RunCommand(const Options& options) {
   const int streams = options.streams.value_or(kDefaultStreams);
 
   Report report = Summarize(options.inputs.traces[0], trace, ComputeFigures(trace, order));
-  report.json.Add("streams", streams);
+  report.json.Add("streams", streams).Add("pool", options.pool);
   report.Row("device", options.device.ToString());
-  report.Row("streams", std::to_string(streams));
+  report.Row(options.pool ? "pool workers" : "streams", std::to_string(streams));
+  const trace::Plan plan = MakePlan(job, {streams});
   const auto run = [&] {
-    if (options.timed) return RunTimed(job, MakePlan(job, {streams}), options.device, report);
-    if (options.kernels) return RunKernels(trace, MakePlan(job, {streams}), options.device, report);
-    return ReplayWithProgress(trace,
-                              {PlanStreams(trace, order.dependencies(), streams), options.device});
+    if (options.timed) return RunTimed(job, plan, options, report);
+    if (options.kernels) return RunKernels(trace, plan, options, report);
+    return ReplayWithProgress(trace, PlacedBy(plan, options, nullptr));
   };
   EAGERVM_ASSIGN(const ReplayResult result, run());
 

@@ -63,7 +63,9 @@ class Simulator {
                                plan_.overlap ? Fences::kBarriers : Fences::kBarriersAndCollectives);
     }
     std::map<std::pair<uint32_t, int>, Stream> streams;
+    const Piece* first = job_.pieces().data();  // Of the current collective.
     for (const Piece& piece : job_.pieces()) {
+      if (&piece == first + first->together) first = &piece;
       if (IsCallback(job_.ranks()[piece.rank].trace->instructions[piece.index])) continue;
       const int number = plan_.stream_of[piece.rank][piece.index];
       Stream& stream = streams[{piece.rank, number}];
@@ -72,23 +74,22 @@ class Simulator {
         EAGERVM_ASSIGN(stream, vm.NewStream(Device::Cpu(device)));
       }
       EAGERVM_TRY(vm.Submit(stream, submissions[piece.rank][piece.index],
-                            [this, &piece](Completion completion) {
-                              if (!abandoned_) Start({&piece, std::move(completion)});
+                            [this, &piece, first](Completion completion) {
+                              if (!abandoned_) Start({&piece, std::move(completion)}, first);
                             }));
     }
     return absl::OkStatus();
   }
 
-  void Start(Held held) {
+  void Start(Held held, const Piece* first) {
     const Piece& piece = *held.piece;
     times_[piece.rank][piece.index].start = now_;
     if (piece.together == 1) return Park(std::move(held));
-    // A group's collectives share a stream on each rank, so only one of them gathers at a time.
-    std::vector<Held>& arrived = gathering_[piece.group];
+    std::vector<Held>& arrived = gathering_[first];
     arrived.push_back(std::move(held));
     if (arrived.size() < piece.together) return;
     for (Held& each : arrived) Park(std::move(each));
-    arrived.clear();
+    gathering_.erase(first);
   }
 
   void Park(Held held) {
@@ -114,17 +115,17 @@ class Simulator {
   double now_ = 0;
   bool abandoned_ = false;
   std::multimap<double, Completion> ending_;
-  std::map<uint32_t, std::vector<Held>> gathering_;  // By group.
+  std::map<const Piece*, std::vector<Held>> gathering_;  // By a collective's first piece.
   std::vector<std::vector<trace::Interval>> times_;
 };
 
 // A callback cannot hold a Completion, and need not: it delays only other callbacks.
 void PlaceCallbacks(const trace::Job::Rank& rank, std::span<trace::Interval> times) {
+  trace::LastPredecessors predecessors(rank.order);
   for (size_t i = 0; i < times.size(); ++i) {
     if (!IsCallback(rank.trace->instructions[i])) continue;
-    rank.order.ForEachPredecessor(i, [&](uint32_t on, const trace::Dependency*) {
-      times[i].start = std::max(times[i].start, times[on].end);
-    });
+    const uint32_t last = predecessors.Of(i, [&](uint32_t earlier) { return times[earlier].end; });
+    if (last != trace::kNone) times[i].start = times[last].end;
     times[i].end = times[i].start + rank.weights[i];
   }
 }

@@ -1,6 +1,6 @@
 #include "replay/summary.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "trace/text.h"
 

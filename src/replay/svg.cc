@@ -1,6 +1,6 @@
 #include "replay/svg.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -15,7 +15,9 @@
 #include <vector>
 
 #include "replay/console.h"
+#include "trace/analysis/observed_rank.h"
 #include "trace/output.h"
+#include "trace/text.h"
 
 namespace eagervm::replay {
 namespace {
@@ -76,7 +78,8 @@ void AddLanes(const trace::RankTimeline& rank, const std::string& prefix, double
               std::vector<Lane>& lanes) {
   const trace::Trace& trace = *rank.trace;
   // By the length of the name too, which puts stream 2 before stream 10.
-  std::map<std::tuple<bool, size_t, std::string_view>, std::vector<Bar>> streams;
+  std::map<std::tuple<bool, size_t, std::string_view, uint32_t>, std::vector<Bar>> streams;
+  const std::vector<uint32_t> rows = RowsOfInstructions(trace);
   for (uint32_t i = 0; i < trace.instructions.size(); ++i) {
     const trace::Instruction& each = trace.instructions[i];
     const trace::Times& times = each.times;
@@ -87,12 +90,12 @@ void AddLanes(const trace::RankTimeline& rank, const std::string& prefix, double
     const bool on_device = times.device_start && times.device_end;
     const double start = on_device ? *times.device_start : *times.start;
     const double end = std::max(start, on_device ? *times.device_end : *times.end);
-    streams[{callback, stream.size(), stream}].push_back(
+    streams[{callback, stream.size(), stream, rows[i]}].push_back(
         {start + offset, end + offset, PaintOf(each, i < rank.critical.size() && rank.critical[i]),
          i, trace.names[each.name]});
   }
   for (auto& [key, bars] : streams) {
-    lanes.push_back({prefix + std::string(std::get<2>(key)), std::move(bars)});
+    lanes.push_back({prefix + trace::RowName(std::get<2>(key), std::get<3>(key)), std::move(bars)});
   }
 }
 
@@ -108,6 +111,32 @@ std::vector<Lane> LanesOf(std::span<const trace::RankTimeline> ranks) {
         ranks.size() > 1 ? fmt::format("rank {} ", trace.rank.value_or(static_cast<int>(i))) : "",
         trace.origin_us ? origin - *first_origin : 0, lanes);
   }
+  return lanes;
+}
+
+std::vector<Lane> LanesOf(std::span<const trace::ProfileTimeline> ranks) {
+  std::vector<Lane> lanes;
+  for (const auto& [profile, number, critical] : ranks) {
+    std::map<std::pair<bool, uint32_t>, std::vector<Bar>> tracks;
+    for (uint32_t i = 0; i < profile->events.size(); ++i) {
+      const trace::ProfileEvent& event = profile->events[i];
+      if (event.category == trace::Category::kLabel && !IsHostWork(*profile, event)) continue;
+      std::vector<Bar>& bars = tracks[{event.on_device(), event.track}];
+      const double end = trace::Microseconds(event.end);
+      if (!event.on_device() && !bars.empty() && end <= bars.back().end) continue;
+      Paint paint = event.communicates() ? kCollective : kCompute;
+      if (i < critical.size() && critical[i])
+        paint = event.communicates() ? kCriticalCollective : kCritical;
+      bars.push_back({trace::Microseconds(event.start), end, paint, i, profile->NameOf(event)});
+    }
+    const std::string prefix = ranks.size() > 1 ? fmt::format("rank {} ", number) : "";
+    for (auto& [key, bars] : tracks)
+      lanes.push_back({prefix + profile->tracks[key.second].name, std::move(bars)});
+  }
+  return lanes;
+}
+
+std::vector<Lane> MergeLastLanes(std::vector<Lane> lanes) {
   if (lanes.size() <= kMaxLanes) return lanes;
   Lane& rest = lanes[kMaxLanes - 1];
   rest.label = fmt::format("{} more streams", lanes.size() - kMaxLanes + 1);
@@ -121,7 +150,7 @@ std::vector<Lane> LanesOf(std::span<const trace::RankTimeline> ranks) {
 class Picture {
  public:
   Picture(std::vector<Lane> lanes, const Caption& caption)
-      : lanes_(std::move(lanes)), caption_(caption) {
+      : lanes_(MergeLastLanes(std::move(lanes))), caption_(caption) {
     double last = std::numeric_limits<double>::lowest();
     for (const Lane& lane : lanes_) {
       for (const Bar& bar : lane.bars) {
@@ -190,7 +219,7 @@ class Picture {
   }
 
   void DrawLane(Lane& lane, int y) {
-    Text(kPlotLeft - 8, y + 14, R"( text-anchor="end")", XmlText(lane.label, 22));
+    Text(kPlotLeft - 8, y + 14, R"( text-anchor="end")", XmlText(trace::Printable(lane.label), 24));
     std::ranges::sort(lane.bars, {},
                       [](const Bar& bar) { return std::pair(bar.start, bar.index); });
     std::array<std::bitset<kPlotWidth>, kPaints> columns;
@@ -224,13 +253,19 @@ class Picture {
     Box(x, y, width, kBarHeight, kFills[bar.paint],
         fmt::format("{} {}: {}", bar.index + 1, XmlText(bar.name, 48),
                     Amount(bar.end - bar.start)));
-    const size_t colon = bar.name.rfind("::");
+    // The arguments of a kernel's name have namespaces of their own.
+    const size_t colon = bar.name.rfind("::", bar.name.find_first_of("<("));
     const std::string_view name = bar.name.substr(colon == bar.name.npos ? 0 : colon + 2);
     const auto room = static_cast<size_t>(std::max(width - 4, 0.0) / kLetterWidth);
-    if (room >= name.size() || room >= 8) {
-      Text(x + 3, y + 14, R"( font-size="11" pointer-events="none")",
-           XmlText(name, room >= name.size() ? room : room - 2));
-    }
+    // Escapes lengthen a name, and wide letters outgrow the estimate, so the bar also clips its
+    // label.
+    const std::string label = trace::Printable(name.substr(0, 4 * room + 1));
+    if (room < label.size() && room < 8) return;
+    svg_ += fmt::format(R"(<svg x="{:.1f}" y="{}" width="{:.1f}" height="{}">)", x, y, width,
+                        kBarHeight);
+    Text(3, 14, R"( font-size="11" pointer-events="none")",
+         XmlText(label, room >= label.size() ? room : room - 3));
+    svg_ += "</svg>\n";
   }
 
   void DrawLegend(int y) {
@@ -251,13 +286,23 @@ class Picture {
   std::string svg_;
 };
 
+absl::Status WritePicture(std::vector<Lane> lanes, const Caption& caption,
+                          const std::string& path) {
+  trace::Output output(path);
+  output.Write(Picture(std::move(lanes), caption).Draw());
+  return output.Close();
+}
+
 }  // namespace
 
 absl::Status WriteSvg(std::span<const trace::RankTimeline> ranks, const Caption& caption,
                       const std::string& path) {
-  trace::Output output(path);
-  output.Write(Picture(LanesOf(ranks), caption).Draw());
-  return output.Close();
+  return WritePicture(LanesOf(ranks), caption, path);
+}
+
+absl::Status WriteSvg(std::span<const trace::ProfileTimeline> ranks, const Caption& caption,
+                      const std::string& path) {
+  return WritePicture(LanesOf(ranks), caption, path);
 }
 
 }  // namespace eagervm::replay

@@ -20,4 +20,8 @@ struct Caption {
 absl::Status WriteSvg(std::span<const trace::RankTimeline> ranks, const Caption& caption,
                       const std::string& path);
 
+// The same for the streams of profiles, and for the outermost operators of their threads.
+absl::Status WriteSvg(std::span<const trace::ProfileTimeline> ranks, const Caption& caption,
+                      const std::string& path);
+
 }  // namespace eagervm::replay

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <strings.h>
 
 #include <algorithm>
@@ -11,11 +11,13 @@
 
 #include "replay/commands.h"
 #include "replay/console.h"
+#include "replay/graph_simulation.h"
 #include "replay/simulation.h"
 #include "replay/svg.h"
 #include "status_macros.h"
 #include "trace/analysis/critical_path.h"
 #include "trace/analysis/durations.h"
+#include "trace/analysis/observed_path.h"
 #include "trace/analysis/plan.h"
 #include "trace/chrome_writer.h"
 #include "trace/text.h"
@@ -84,21 +86,44 @@ absl::Status UsePredictedTimes(const trace::Job& job, int streams,
   return absl::OkStatus();
 }
 
-}  // namespace
+// Draws threads and streams from profiles.
+absl::StatusOr<Caption> DrawProfiles(const Options& options, const trace::ObservedJob& job) {
+  const trace::TaskGraph graph(job);
+  std::vector<trace::ProfileTimeline> ranks;
+  std::vector<trace::RankProfile> predicted(job.ranks.size());
+  if (options.changes.any()) {
+    trace::Forecast forecast(job, graph, options.changes);
+    EAGERVM_TRY(SimulateGraph(graph, forecast));
+    for (uint32_t rank = 0; rank < job.ranks.size(); ++rank) {
+      predicted[rank] = forecast.Retimed(rank);
+      ranks.push_back({&predicted[rank], job.ranks[rank].number});
+    }
+  } else {
+    trace::ObservedPath path = FindObservedPath(job, graph);
+    for (uint32_t rank = 0; rank < job.ranks.size(); ++rank) {
+      ranks.push_back(
+          {&job.ranks[rank].profile, job.ranks[rank].number, std::move(path.marks[rank])});
+    }
+  }
+  Caption caption = {TitleOf(options.inputs), options.changes.any() ? "predicted" : "observed"};
+  EAGERVM_TRY(NamesSvg(options.output) ? WriteSvg(ranks, caption, options.output)
+                                       : WriteChromeTrace(ranks, options.output));
+  return caption;
+}
 
-absl::Status TimelineCommand(const Options& options) {
-  EAGERVM_TRY(CheckOutput(options.output, options.inputs));
-  const bool piped = IsStandardOutput(options.output);
-  const bool svg = NamesSvg(options.output);
-  EAGERVM_ASSIGN(std::vector<trace::Trace> traces,
-                 LoadTraces(options.inputs, /*supplements=*/!svg));
+// Draws the instructions of traces.
+absl::StatusOr<Caption> DrawTraces(const Options& options, std::vector<trace::Trace>& traces,
+                                   Report& report) {
+  if (traces.empty()) {
+    return absl::InvalidArgumentError(
+        "--streams needs an execution trace, since a profile does not say what depends on what");
+  }
   const bool is_time = std::ranges::any_of(traces, trace::HasDurations);
   const bool observed = !options.streams && std::ranges::all_of(traces, [](const auto& trace) {
     return Observe(trace).has_value();
   });
 
-  Report report = {.warnings = WarningsOf(traces)};
-  const absl::StatusOr<trace::Job> job = trace::Job::Create(traces);
+  const absl::StatusOr<trace::Job> job = trace::Job::Create(traces, options.changes.scales);
   if (!job.ok()) {
     if (!observed) return job.status();
     report.warnings.push_back(std::string(job.status().message()) +
@@ -119,20 +144,36 @@ absl::Status TimelineCommand(const Options& options) {
     if (!is_time) source += ", without durations: each instruction counts as 1";
   }
 
-  const std::string& first = options.inputs.traces[0];
-  std::string title = first.substr(first.rfind('/') + 1);
-  if (traces.size() > 1) title += fmt::format(" and {}", CountText(traces.size() - 1, "more rank"));
-  EAGERVM_TRY(svg ? WriteSvg(ranks, {title, source, is_time}, options.output)
-                  : WriteChromeTrace(ranks, options.output));
+  Caption caption = {TitleOf(options.inputs), source, is_time};
+  EAGERVM_TRY(NamesSvg(options.output) ? WriteSvg(ranks, caption, options.output)
+                                       : WriteChromeTrace(ranks, options.output));
+  return caption;
+}
+
+}  // namespace
+
+absl::Status TimelineCommand(const Options& options) {
+  EAGERVM_TRY(CheckOutput(options.output, options.inputs));
+  const bool piped = IsStandardOutput(options.output);
+  const bool svg = NamesSvg(options.output);
+  EAGERVM_ASSIGN(LoadedRun run, LoadRun(options.inputs, /*supplements=*/!svg));
+  EAGERVM_TRY(CheckChanges(options.changes, run));
+  Report report = {.warnings = run.warnings};
+  // A recorded run shows more as a trace, which has its operands and counters.
+  const bool from_profiles =
+      run.job && !options.streams && (run.has_profiles || options.changes.any());
+  EAGERVM_ASSIGN(const Caption caption, from_profiles ? DrawProfiles(options, *run.job)
+                                                      : DrawTraces(options, run.traces, report));
+  const size_t ranks = options.inputs.traces.size();
 
   if (piped) return report.Print(/*as_json=*/false);
   report.json.Add("output", options.output)
       .Add("format", svg ? "svg" : "chrome")
-      .Add("ranks", traces.size())
-      .Add("times", observed ? "observed" : "predicted")
-      .Add("unit", is_time ? "us" : "instructions");
+      .Add("ranks", ranks)
+      .Add("times", caption.source == "observed" ? "observed" : "predicted")
+      .Add("unit", caption.is_time ? "us" : "instructions");
   report.text = fmt::format("wrote {}: {}, {}\n", trace::Printable(options.output),
-                            CountText(traces.size(), "rank"), source);
+                            CountText(ranks, "rank"), caption.source);
   if (!svg) report.text += "Open it at https://ui.perfetto.dev\n";
   return report.Print(options.json);
 }

@@ -1,6 +1,6 @@
 #include "replay/why.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <optional>
@@ -8,8 +8,6 @@
 #include <string_view>
 #include <utility>
 #include <vector>
-
-#include "trace/analysis/selection.h"
 
 namespace eagervm::replay {
 namespace {
@@ -26,10 +24,13 @@ std::vector<WaitEdge> WaitEdges(const Timing& timing, size_t index) {
   constexpr std::string_view kRules[] = {"barrier", "infer_callback", "compute_callback",
                                          "barrier"};  // By the kind of the one that waits.
   const trace::Trace& trace = timing.trace;
-  const std::optional<trace::StorageId> host = trace::HostStorage(trace);
+  const std::optional<trace::StorageId> host = trace.FindStorage(trace::kHostStorage);
   std::vector<WaitEdge> edges;
   timing.order.ForEachPredecessor(index, [&](uint32_t on, const trace::Dependency* dependency) {
-    if (dependency == nullptr) {
+    if (dependency == nullptr && trace.instructions[index].kind == trace::Kind::kInstruction &&
+        trace.instructions[on].kind == trace::Kind::kInstruction) {
+      edges.push_back({on, "group", {}});
+    } else if (dependency == nullptr) {
       edges.push_back({on, kRules[static_cast<size_t>(trace.instructions[index].kind)], {}});
     } else if (dependency->storage == host) {
       edges.push_back({on, "host_wait", {}});
@@ -67,33 +68,36 @@ void ExplainWait(const Timing& timing, size_t index, Report& report) {
                                               : "none: it is on a critical path");
   if (edges.empty()) report.Row("waits for", "nothing");
 
-  std::vector<JsonObject> all;
-  for (const auto& [on, hazard, storage] : edges) {
-    all.emplace_back()
-        .Add("predecessor", on + 1)
-        .Add("op", name(on))
-        .Add("hazard", hazard)
-        .Add("storage", storage);
-    if (all.size() > kMaxRows) continue;
-    report.Row(all.size() == 1   ? "waits for"
-               : all.size() == 2 ? "also follows"
-                                 : "",
+  for (size_t row = 0; row < std::min(edges.size(), kMaxRows); ++row) {
+    const auto& [on, hazard, storage] = edges[row];
+    report.Row(row == 0   ? "waits for"
+               : row == 1 ? "also follows"
+                          : "",
                fmt::format("{} {}: {}{}", on + 1, NameText(name(on)), hazard,
                            storage ? " on " + NameText(*storage) : ""));
   }
-  if (all.size() > kMaxRows) report.Row("", fmt::format("and {} more", all.size() - kMaxRows));
+  if (edges.size() > kMaxRows) report.Row("", fmt::format("and {} more", edges.size() - kMaxRows));
 
+  trace::JsonWriter& json = report.json;
+  const auto add_edge = [&](const WaitEdge& edge) {
+    json.Add("predecessor", edge.on + 1)
+        .Add("op", name(edge.on))
+        .Add("hazard", edge.hazard)
+        .Add("storage", edge.storage);
+  };
   const bool waits = !edges.empty();
-  report.json.Add("why",
-                  JsonObject()
-                      .Add("instruction", index + 1)
-                      .Add("op", name(index))
-                      .Add("predecessor", waits ? std::optional(edges[0].on + 1) : std::nullopt)
-                      .Add("hazard", waits ? std::optional(edges[0].hazard) : std::nullopt)
-                      .Add("storage", waits ? edges[0].storage : std::nullopt)
-                      .Add("earliest_start", timing.path.earliest_start[index])
-                      .Add("slack", timing.slack[index])
-                      .Add("all", all));
+  json.Add("why", [&] {
+    json.Add("instruction", index + 1)
+        .Add("op", name(index))
+        .Add("predecessor", waits ? std::optional(edges[0].on + 1) : std::nullopt)
+        .Add("hazard", waits ? std::optional(edges[0].hazard) : std::nullopt)
+        .Add("storage", waits ? edges[0].storage : std::nullopt)
+        .Add("earliest_start", timing.path.earliest_start[index])
+        .Add("slack", timing.slack[index])
+        .AddList("all", [&] {
+          for (const WaitEdge& edge : edges) json.Value([&] { add_edge(edge); });
+        });
+  });
 }
 
 }  // namespace eagervm::replay

@@ -1,21 +1,30 @@
+// The Context, which puts the library's layers together.
 #include <eagervm/comm/transport.h>
 #include <eagervm/tensor/ops.h>
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
+#include <exception>
+#include <thread>
+#include <vector>
 
 #include "keep.h"
-#include "tensor/dispatch.h"
-#include "tensor/layout.h"
-#include "tensor/storage.h"
-#include "tensor/tracer.h"
+#include "status_macros.h"
+#include "tensor/comm/collective_call.h"
+#include "tensor/ops/dispatch.h"
+#include "tensor/ops/layout.h"
+#include "tensor/ops/out_of_memory.h"
+#include "tensor/ops/recording.h"
+#include "tensor/ops/storage.h"
 
 namespace eagervm {
 namespace internal {
 namespace {
 
-thread_local StreamGuard* innermost_guard = nullptr;
+// Whether this thread was started by a Context's destructor, and so is none of the embedder's.
+thread_local bool is_closer = false;
 
 absl::Status CheckComm(const ContextOptions& options) {
   const CommOptions& comm = options.comm;
@@ -29,213 +38,147 @@ absl::Status CheckComm(const ContextOptions& options) {
                                                 options.vm.rank, comm.network->rank()));
 }
 
+absl::StatusOr<std::shared_ptr<Runtime>> NewRuntime(ContextOptions& options) {
+  EAGERVM_TRY(CheckComm(options));
+  if (auto& hook = options.vm.around_block) {
+    hook = [embedders = std::move(hook)](BlockFn block) {
+      if (!is_closer) return embedders(block);
+      block({});
+      return absl::OkStatus();
+    };
+  }
+  EAGERVM_ASSIGN(std::unique_ptr<Vm> vm, Vm::Create(options.vm));
+  return std::make_shared<Runtime>(std::move(vm), options, CallCollective);
+}
+
+// Finishes the work, and then frees all that no tensor holds.
+void Finish(const std::shared_ptr<Runtime>& runtime) {
+  // The block hook cannot end this wait, and may refuse at once each time.
+  while (!runtime->vm->Shutdown().ok()) {
+    // A simulation that can go no further has work that still names the memory.
+    if (runtime->simulated) return KeepForever(runtime);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  runtime->Close();
+}
+
+// For a step or callback, which cannot wait for itself. Returns false if there can be no thread.
+bool FinishOnNewThread(const std::shared_ptr<Runtime>& runtime) {
+  if (runtime->simulated) return false;
+  try {
+    std::thread([runtime] {
+      is_closer = true;
+      Finish(runtime);
+    }).detach();
+  } catch (const std::exception&) {
+    return false;
+  }
+  return true;
+}
+
+// For a tensor whose allocation was left to a step. Until then the data waits on the heap.
+absl::Status FillInStep(const Tensor& tensor, const Stream& stream, absl::Span<const char> data) {
+  Storage& storage = StorageOf(tensor);
+  EAGERVM_ASSIGN(DeferredTurn turn, storage.allocator().PrepareDeferred());
+  absl::InlinedVector<ObjectRef, 2> overwrites = {storage.object()};
+  if (turn.order.id() != 0) overwrites.push_back(turn.order);
+  return storage.runtime().vm->Submit(
+      stream,
+      {.name = "from_host", .overwrites = overwrites, .bytes = data.size(), .initializes = true},
+      [&allocator = storage.allocator(), state = storage.As<Storage::Deferred>()->state,
+       copy = std::vector(data.begin(), data.end()), turn = std::move(turn.until_finished)] {
+        EAGERVM_TRY(allocator.AllocateDeferred(copy.size(), state->grant));
+        std::ranges::copy(copy, state->grant.block->data);
+        state->data.store(state->grant.block->data);
+        return absl::OkStatus();
+      });
+}
+
+absl::StatusOr<Tensor> CopyFromHost(Runtime& runtime, DType type, const void* data, size_t count,
+                                    DimSpan shape, Device device) {
+  EAGERVM_ASSIGN(const uint64_t bytes, CheckedBytes(type, shape));
+  if (count != bytes / SizeOf(type) || (data == nullptr && count != 0)) {
+    return absl::InvalidArgumentError(fmt::format("FromHost: {} elements do not make the shape {}",
+                                                  data != nullptr ? count : 0, ToString(shape)));
+  }
+  EAGERVM_ASSIGN(DeviceState * host, runtime.StateOf(device.is_cpu() ? device : Device()));
+  EAGERVM_ASSIGN(DeviceState * target, runtime.StateOf(device));
+  Allocator& allocator = device.is_cpu() ? host->allocator : target->pinned;
+  Tensor tensor = Unallocated(type, shape);
+  EAGERVM_TRY(
+      runtime.sink().Allocate(tensor, *host, allocator, bytes, {}, Timing::kAtCallOrInStep));
+  if (TensorAccess::HasDeferredLayout(tensor)) {
+    EAGERVM_TRY(
+        FillInStep(tensor, runtime.CurrentStream(*host), {static_cast<const char*>(data), bytes}));
+    return device.is_cpu() ? tensor : ops::To(tensor, device);
+  }
+  if (count != 0) std::memcpy(StorageOf(tensor).base(), data, bytes);
+  if (!device.is_cpu()) return ops::To(tensor, device);
+  // As the first writer this sets the metadata, and fails if the Vm has stopped.
+  EAGERVM_TRY(runtime.vm->Submit(
+      runtime.CurrentStream(*host),
+      {.name = "from_host", .overwrites = {OperandOf(tensor)}, .brief = true, .initializes = true},
+      [] {}));
+  return tensor;
+}
+
 }  // namespace
-
-Runtime::Runtime(std::unique_ptr<Vm> own_vm, const ContextOptions& options)
-    : vm(std::move(own_vm)),
-      comm(options.comm),
-      graphs(options.graphs),
-      memory_(options.memory),
-      device_memory_(options.device_memory),
-      resources_(options.resources),
-      pinned_memory_(options.pinned_memory) {
-  exchange.imports = vm->NewObject();
-  // Otherwise its first writer would set the metadata of all imports, and could fail it.
-  vm->Submit(vm->control_stream(), {.name = "imports", .overwrites = {exchange.imports}}, [] {
-    }).IgnoreError();
-}
-
-DeviceState* Runtime::FindState(Device device) {
-  const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find(devices_, device, &DeviceState::device);
-  return found != devices_.end() ? &*found : nullptr;
-}
-
-absl::StatusOr<DeviceState*> Runtime::StateOf(Device device) {
-  const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find(devices_, device, &DeviceState::device);
-  if (found != devices_.end()) return &*found;
-  const auto own =
-      std::ranges::find(device_memory_, device, &std::pair<Device, MemoryOptions>::first);
-  MemoryOptions options = own != device_memory_.end() ? own->second : memory_;
-  for (const auto& [type, resource] : resources_) {
-    if (type == device.type() && options.resource == nullptr) options.resource = resource;
-  }
-  if (!device.is_cpu() && options.resource == nullptr) {
-    return absl::NotFoundError(
-        fmt::format("no MemoryResource for {} was given in ContextOptions", device.ToString()));
-  }
-  const absl::StatusOr<Stream> stream = vm->NewStream(device);
-  if (!stream.ok()) return stream.status();
-  return &devices_.emplace_back(*vm, *stream, options, pinned_memory_);
-}
-
-absl::StatusOr<const Stream*> Runtime::CopyStream(const Stream& compute, Direction direction) {
-  const std::lock_guard lock(mutex_);
-  Stream& stream = copy_streams_[{compute.id(), direction}];
-  if (stream) return &stream;
-  const absl::StatusOr<Stream> made = vm->NewStream(compute.device());
-  if (!made.ok()) return made.status();
-  return &(stream = *made);
-}
-
-const Stream& Runtime::CurrentStream(const DeviceState& state) const {
-  for (const StreamGuard* guard = innermost_guard; guard != nullptr; guard = guard->outer_) {
-    if (guard->AppliesTo(*this) && guard->stream_.device() == state.device) return guard->stream_;
-  }
-  return state.default_stream;
-}
-
-absl::InlinedVector<Stream, 2> Runtime::Guards(size_t skip) const {
-  absl::InlinedVector<Stream, 2> streams;
-  for (const StreamGuard* guard = innermost_guard; guard != nullptr; guard = guard->outer_) {
-    if (guard->AppliesTo(*this)) streams.push_back(guard->stream_);
-  }
-  streams.resize(streams.size() - std::min(skip, streams.size()));
-  return streams;
-}
-
-void Runtime::Abandon(const void* address) {
-  const std::lock_guard lock(mutex_);
-  for (DeviceState& state : devices_) {
-    state.allocator.Abandon(address);
-    state.pinned.Abandon(address);
-  }
-}
-
-absl::Status Runtime::Trim(Device device) {
-  std::unique_lock lock(mutex_);
-  const auto extensions = extensions_;
-  std::vector<Allocator*> allocators;
-  for (DeviceState& state : devices_) {
-    if (state.device == device) allocators.push_back(&state.allocator);
-    // With the host's, since freeing it may wait for a whole device.
-    if (device.is_cpu() && !state.is_cpu) allocators.push_back(&state.pinned);
-  }
-  lock.unlock();
-  for (const auto& [type, extension] : extensions) extension->Trim(device);
-  for (Allocator* allocator : allocators) {
-    if (absl::Status status = allocator->Trim(); !status.ok()) return status;
-  }
-  return absl::OkStatus();
-}
-
-void Runtime::Close() {
-  std::unique_lock lock(mutex_);
-  closed_ = true;
-  auto extensions = std::exchange(extensions_, {});
-  lock.unlock();
-  extensions.clear();
-  comm = {};
-  lock.lock();
-  for (DeviceState& state : devices_) {
-    state.allocator.Close();
-    state.pinned.Close();
-  }
-}
 
 }  // namespace internal
 
 using internal::DeviceState;
-using internal::TensorAccess;
-
-StreamGuard::StreamGuard(Context& context, Stream stream)
-    : StreamGuard(*context.runtime_, stream) {}
-
-StreamGuard::StreamGuard(const internal::Runtime& runtime, Stream stream)
-    : runtime_(&runtime),
-      made_inside_(runtime.vm->InStepOrCallback()),
-      stream_(stream),
-      outer_(std::exchange(internal::innermost_guard, this)) {}
-
-// A step that borrows its caller's thread must find the same stream as on any other.
-bool StreamGuard::AppliesTo(const internal::Runtime& runtime) const {
-  return runtime_ == &runtime && (made_inside_ || !runtime.vm->InStepOrCallback());
-}
-
-StreamGuard::~StreamGuard() {
-  // Guards on the heap need not end in order.
-  StreamGuard** link = &internal::innermost_guard;
-  while (*link != nullptr && *link != this) link = &(*link)->outer_;
-  if (*link != nullptr) *link = outer_;
-}
 
 absl::StatusOr<std::unique_ptr<Context>> Context::Create(ContextOptions options) {
-  if (absl::Status status = internal::CheckComm(options); !status.ok()) return status;
-  auto vm = Vm::Create(std::move(options.vm));
-  if (!vm.ok()) return vm.status();
-  std::unique_ptr<Context> context(
-      new Context(std::make_shared<internal::Runtime>(*std::move(vm), options)));
-  for (OperatorDef& definition : options.operators) {
-    if (absl::Status status = context->Register(std::move(definition)); !status.ok()) return status;
-  }
-  return context;
+  return internal::CatchOutOfMemory([&]() -> absl::StatusOr<std::unique_ptr<Context>> {
+    EAGERVM_ASSIGN(auto runtime, internal::NewRuntime(options));
+    std::unique_ptr<Context> context(new Context(std::move(runtime)));
+    for (OperatorDef& definition : options.operators)
+      EAGERVM_TRY(context->Register(std::move(definition)));
+    return context;
+  });
 }
 
 Context::~Context() {
-  if (runtime_->vm->Shutdown().ok()) {
-    runtime_->Close();
-    return;
+  if (!vm().InForkedChild() && !vm().InStepOrCallback()) {
+    internal::Finish(runtime_);
+  } else if (vm().InForkedChild() || !internal::FinishOnNewThread(runtime_)) {
+    internal::KeepForever(runtime_);  // Work may still be using the memory.
   }
-  // In a step, in a forked child or interrupted, work may still be using the memory.
-  internal::KeepForever(runtime_);
 }
 
 Vm& Context::vm() { return *runtime_->vm; }
 
 absl::Status Context::Register(OperatorDef definition) {
-  return runtime_->registry.Register(std::move(definition));
+  EAGERVM_TRY(runtime_->CheckOpen());
+  return internal::CatchOutOfMemory(
+      [&] { return runtime_->registry.Register(std::move(definition)); });
 }
 
-std::vector<const OperatorDef*> Context::Operators() const { return runtime_->registry.List(); }
+std::vector<const OperatorDef*> Context::Operators() const {
+  if (runtime_->vm->InForkedChild()) return {};
+  return runtime_->registry.List();
+}
 
 absl::StatusOr<Tensors> Context::Call(std::string_view name, const OperatorCall& call, Site site) {
   Tensors outputs;
-  if (absl::Status status = Dispatch(*runtime_, name, call, site, outputs); !status.ok())
-    return status;
+  EAGERVM_TRY(Dispatch(*runtime_, name, call, site, outputs));
   return outputs;
 }
 
 absl::StatusOr<Tensor> Context::FromHost(DType type, const void* data, size_t count, DimSpan shape,
                                          Device device) {
-  if (internal::Tracer* tracer = internal::Tracer::Of(*runtime_)) {
-    const absl::StatusOr<Tensor> constant = [&] {
-      const internal::Tracer::Pause pause(tracer);
-      return FromHost(type, data, count, shape, device);
-    }();
-    return constant.ok() ? ops::Clone(*constant) : constant;  // Each run may write its own.
-  }
-  const absl::StatusOr<uint64_t> bytes = internal::CheckedBytes(type, shape);
-  if (!bytes.ok()) return bytes.status();
-  if (count != *bytes / SizeOf(type) || (data == nullptr && count != 0)) {
-    return absl::InvalidArgumentError(fmt::format("FromHost: {} elements do not make the shape {}",
-                                                  data != nullptr ? count : 0, ToString(shape)));
-  }
-  const absl::StatusOr<DeviceState*> host = runtime_->StateOf(device.is_cpu() ? device : Device());
-  if (!host.ok()) return host.status();
-  const absl::StatusOr<DeviceState*> target = runtime_->StateOf(device);
-  if (!target.ok()) return target.status();
-  internal::Allocator& allocator = device.is_cpu() ? (*host)->allocator : (*target)->pinned;
-  Tensor tensor = TensorAccess::Make(nullptr, {type, Dims(shape.begin(), shape.end()), {}, 0});
-  SetContiguousStrides(TensorAccess::OwnLayout(tensor));
-  if (absl::Status status = AllocateStorage(tensor, *runtime_, **host, allocator, *bytes, {});
-      !status.ok()) {
-    return status;
-  }
-  if (count != 0) std::memcpy(TensorAccess::StorageOf(tensor)->data, data, *bytes);
-  if (!device.is_cpu()) return ops::To(tensor, device);
-  // As the first writer this sets the metadata, and fails if the Vm has stopped.
-  absl::Status status = vm().Submit(
-      runtime_->CurrentStream(**host),
-      {.name = "from_host", .overwrites = {internal::OperandOf(tensor)}, .brief = true}, [] {});
-  if (!status.ok()) return status;
+  ops::Result tensor = internal::CatchOutOfMemory([&] {
+    const internal::EagerScope eager(*runtime_);
+    return internal::CopyFromHost(*runtime_, type, data, count, shape, device);
+  });
+  // In a program it is a constant, and each run gets a copy that it may write.
+  if (tensor.ok() && runtime_->sink().records()) return ops::Clone(*tensor);
   return tensor;
 }
 
 absl::StatusOr<Stream> Context::CurrentStream(Device device) {
-  const absl::StatusOr<DeviceState*> state = runtime_->StateOf(device);
-  if (!state.ok()) return state.status();
-  return runtime_->CurrentStream(**state);
+  EAGERVM_ASSIGN(const DeviceState* state, runtime_->StateOf(device));
+  return runtime_->CurrentStream(*state);
 }
 
 MemoryStats Context::memory_stats(Device device) const {
@@ -249,8 +192,8 @@ MemoryStats Context::pinned_memory_stats(Device device) const {
 }
 
 absl::Status Context::TrimMemory(Device device) {
-  const internal::Tracer::Pause pause(internal::Tracer::Of(*runtime_));
-  return runtime_->Trim(device);
+  const internal::EagerScope eager(*runtime_);
+  return internal::CatchOutOfMemory([&] { return runtime_->Trim(device); });
 }
 
 }  // namespace eagervm

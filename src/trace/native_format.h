@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <optional>
 #include <string_view>
 
@@ -12,7 +13,13 @@ namespace eagervm::trace {
 inline constexpr std::string_view kNativeFormat = "eagervm-trace";
 inline constexpr int kNativeVersion = 1;
 
-// By Use, and by Kind.
+// The writer and the reader share these limits, so that whatever is written can be read.
+inline constexpr size_t kMaxNativeLineBytes = size_t{256} << 20;
+// This has room for microseconds since 1970, and is small enough that no sum of times overflows.
+inline constexpr double kMaxNativeMicroseconds = 1e18;
+
+// By Span::Role, by Use and by Kind.
+inline constexpr std::array<std::string_view, 3> kRoleNames = {"range", "wait", "lease"};
 inline constexpr std::array<std::string_view, 5> kUseKeys = {"reads", "after", "writes",
                                                              "overwrites", "resolves"};
 inline constexpr std::array<std::string_view, 4> kKindNames = {"instruction", "infer_callback",

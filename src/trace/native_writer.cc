@@ -1,11 +1,11 @@
 #include "trace/native_writer.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
-#include <iterator>
-#include <utility>
+#include <map>
+#include <variant>
 
 #include "trace/native_format.h"
 #include "trace/text.h"
@@ -13,123 +13,133 @@
 namespace eagervm::trace {
 namespace {
 
-std::string JsonValue(bool value) { return value ? "true" : "false"; }
-std::string JsonValue(int64_t value) { return std::to_string(value); }
-std::string JsonValue(const std::string& value) { return JsonString(value); }
-std::string JsonValue(const std::vector<int64_t>& value) {
-  return fmt::format("[{}]", fmt::join(value, ", "));
-}
-// It must come back as a number that is not an integer. JSON has none that are not finite.
-std::string JsonValue(double value) {
-  const std::string text = fmt::format("{}", value);
-  if (!std::isfinite(value)) return JsonString(std::isnan(value) ? "nan" : text);
-  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
-}
-
-template <class T>
-void AppendMember(std::string_view key, const T& json_value, std::string& json) {
-  fmt::format_to(std::back_inserter(json), R"(, "{}": {})", key, json_value);
-}
-
-void AppendOperands(const Trace& trace, const Instruction& instruction, Use use,
-                    std::string& json) {
-  bool any = false;
-  for (const Access& access : instruction.accesses) {
-    if (access.use != use) continue;
-    if (std::exchange(any, true)) {
-      json += ", ";
-    } else {
-      AppendMember(kUseKeys[static_cast<size_t>(use)], '[', json);
-    }
-    const std::string name = JsonString(trace.StorageName(access.storage));
-    json += access.whole() ? name
-                           : fmt::format(R"({{"object": {}, "begin": {}, "end": {}}})", name,
-                                         access.begin, access.end);
+void WriteLine(JsonWriter& json, Output& output) {
+  const std::string line = json.Finish();
+  if (line.size() > kMaxNativeLineBytes) {
+    return output.Fail("a record is longer than the limit of " + ByteCount(kMaxNativeLineBytes));
   }
-  if (any) json += ']';
+  output.Write(line);
+  output.Write("\n");
 }
 
-std::string InstructionLine(const Trace& trace, const Instruction& instruction) {
-  std::string json = R"({"op": )" + JsonString(trace.names[instruction.name]);
+void AddAttributes(const std::vector<Supplement::Attribute>& attributes, JsonWriter& json) {
+  // The reader refuses a key that appears twice, so a repeated name gets a number.
+  std::map<std::string, size_t> uses;
+  for (const auto& [name, value] : attributes) {
+    std::string key = ValidUtf8(name);
+    for (size_t count = 0; (count = ++uses[key]) > 1;) key += fmt::format("#{}", count);
+    const double* const real = std::get_if<double>(&value);
+    if (real == nullptr) {
+      std::visit([&](const auto& held) { json.Add(key, held); }, value);
+    } else if (std::isfinite(*real)) {
+      json.AddReal(key, *real);
+    } else {
+      json.Add(key, std::isnan(*real) ? "nan" : *real > 0 ? "inf" : "-inf");
+    }
+  }
+}
+
+void AddOperands(const Trace& trace, const Instruction& instruction, Use use, JsonWriter& json) {
+  if (std::ranges::count(instruction.accesses, use, &Access::use) == 0) return;
+  json.AddList(kUseKeys[static_cast<size_t>(use)], [&] {
+    for (const Access& access : instruction.accesses) {
+      if (access.use != use) continue;
+      const std::string name = trace.StorageName(access.storage);
+      if (access.whole()) {
+        json.Value(name);
+      } else {
+        json.Value(
+            [&] { json.Add("object", name).Add("begin", access.begin).Add("end", access.end); });
+      }
+    }
+  });
+}
+
+void AddInstruction(const Trace& trace, const Instruction& instruction, JsonWriter& json) {
+  json.Add("op", trace.names[instruction.name]);
   if (instruction.kind != Kind::kInstruction) {
-    AppendMember("kind", JsonString(kKindNames[static_cast<size_t>(instruction.kind)]), json);
+    json.Add("kind", kKindNames[static_cast<size_t>(instruction.kind)]);
   }
   for (const auto& [key, member] : kTextFields) {
-    if (instruction.*member != kNone) {
-      AppendMember(key, JsonString(trace.names[instruction.*member]), json);
-    }
+    if (instruction.*member != kNone) json.Add(key, trace.names[instruction.*member]);
   }
   for (const Use use : {Use::kRead, Use::kWrite, Use::kOverwrite, Use::kResolve, Use::kAfter}) {
-    AppendOperands(trace, instruction, use, json);
+    AddOperands(trace, instruction, use, json);
   }
   for (const auto& [key, member] : kFlagFields) {
-    if (instruction.*member) AppendMember(key, true, json);
+    if (instruction.*member) json.Add(key, true);
   }
-  if (instruction.step != kNone) AppendMember("step", instruction.step, json);
-  if (instruction.duration_us) AppendMember("duration_us", *instruction.duration_us, json);
-  for (const auto& [key, member] : kTimeFields) {
-    if (const auto& time = instruction.times.*member) AppendMember(key, *time, json);
+  if (instruction.error != kNone) json.Add("error", trace.names[instruction.error]);
+  if (instruction.peer != kNone) json.Add("peer", instruction.peer);
+  if (instruction.step != kNone) json.Add("step", instruction.step);
+  // A back end supplies the device's times, and the reader refuses a duration out of range.
+  if (instruction.duration_us) {
+    json.Add("duration_us", std::clamp(*instruction.duration_us, 0.0, kMaxNativeMicroseconds));
   }
+  AddTimes(instruction.times, json);
   if (instruction.supplement != kNone) {
-    AppendSupplement(trace.supplements[instruction.supplement], json);
+    AddSupplement(trace.supplements[instruction.supplement], json);
   }
-  json += "}\n";
-  return json;
 }
 
 }  // namespace
 
-void AppendSupplement(const Supplement& supplement, std::string& json) {
-  std::vector<std::string> inputs, attributes;
-  inputs.reserve(supplement.inputs.size());
-  attributes.reserve(supplement.attributes.size());
-  for (const auto& [name, dtype, shape] : supplement.inputs) {
-    inputs.push_back(fmt::format(R"({{"name": {}, "dtype": {}, "shape": {}}})", JsonString(name),
-                                 JsonString(dtype), JsonValue(shape)));
+void AddTimes(const Times& times, JsonWriter& json) {
+  for (const auto& [key, member] : kTimeFields) {
+    if (times.*member) json.Add(key, times.*member);
   }
-  for (const auto& [name, value] : supplement.attributes) {
-    attributes.push_back(JsonString(name) + ": " +
-                         std::visit([](const auto& held) { return JsonValue(held); }, value));
+}
+
+void AddSupplement(const Supplement& supplement, JsonWriter& json) {
+  if (!supplement.inputs.empty()) {
+    json.AddList("inputs", [&] {
+      for (const Supplement::Input& input : supplement.inputs) {
+        json.Value([&] {
+          json.Add("name", input.name).Add("dtype", input.dtype).Add("shape", input.shape);
+        });
+      }
+    });
   }
-  if (!inputs.empty()) json += fmt::format(R"(, "inputs": [{}])", fmt::join(inputs, ", "));
-  if (!attributes.empty()) {
-    json += fmt::format(R"(, "attributes": {{{}}})", fmt::join(attributes, ", "));
+  if (!supplement.attributes.empty()) {
+    json.Add("attributes", [&] { AddAttributes(supplement.attributes, json); });
   }
 }
 
 void WriteNativeHeader(const Trace& trace, Output& output) {
-  std::string json =
-      fmt::format(R"({{"format": "{}", "version": {})", kNativeFormat, kNativeVersion);
-  if (trace.rank) AppendMember("rank", *trace.rank, json);
-  if (trace.origin_us) AppendMember("origin_us", *trace.origin_us, json);
-  if (trace.unattributed_device_us) {
-    AppendMember("unattributed_device_us", *trace.unattributed_device_us, json);
+  JsonWriter json;
+  json.Add("format", kNativeFormat).Add("version", kNativeVersion);
+  if (trace.rank) json.Add("rank", trace.rank);
+  if (trace.origin_us) json.Add("origin_us", trace.origin_us);
+  if (const std::optional<double> us = trace.unattributed_device_us) {
+    json.Add("unattributed_device_us", std::min(*us, kMaxNativeMicroseconds));
   }
-  output.Write(json + "}\n");
+  WriteLine(json, output);
 }
 
 void WriteNativeRecords(const Trace& trace, Output& output) {
+  JsonWriter json;
   for (StorageId storage = 0; storage < trace.storage_bytes.size(); ++storage) {
-    if (trace.storage_bytes[storage] == 0) continue;
-    output.Write(fmt::format("{{\"object\": {}, \"bytes\": {}}}\n",
-                             JsonString(trace.StorageName(storage)), trace.storage_bytes[storage]));
+    const uint64_t bytes = trace.storage_bytes[storage];
+    if (bytes == 0) continue;
+    WriteLine(json.Add("object", trace.StorageName(storage)).Add("bytes", bytes), output);
   }
   for (const Instruction& instruction : trace.instructions) {
-    output.Write(InstructionLine(trace, instruction));
+    AddInstruction(trace, instruction, json);
+    WriteLine(json, output);
   }
   for (const Span& span : trace.spans) {
-    std::string json = R"({"event": )" + JsonString(span.name);
-    if (!span.detail.empty()) AppendMember("detail", JsonString(span.detail), json);
-    AppendMember("thread", span.thread, json);
-    AppendMember("start_us", span.start_us, json);
-    AppendMember("end_us", span.end_us, json);
-    output.Write(json + "}\n");
+    json.Add("event", span.name);
+    if (span.role != Span::Role::kRange)
+      json.Add("role", kRoleNames[static_cast<size_t>(span.role)]);
+    if (!span.detail.empty()) json.Add("detail", span.detail);
+    json.Add("thread", span.thread).Add("start_us", span.start_us).Add("end_us", span.end_us);
+    WriteLine(json, output);
   }
   for (const auto& [name, time, value] : trace.counters) {
-    output.Write(fmt::format("{{\"counter\": {}, \"time_us\": {}, \"value\": {}}}\n",
-                             JsonString(trace.names[name]), time, value));
+    json.Add("counter", trace.names[name]).Add("time_us", time).Add("value", value);
+    WriteLine(json, output);
   }
-  if (trace.dropped != 0) output.Write(fmt::format("{{\"dropped\": {}}}\n", trace.dropped));
+  if (trace.dropped != 0) WriteLine(json.Add("dropped", trace.dropped), output);
 }
 
 absl::Status WriteNativeTrace(const Trace& trace, const std::string& path) {

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "trace/json_writer.h"
 #include "trace/output.h"
 #include "trace/trace.h"
 
@@ -15,7 +16,8 @@ void WriteNativeRecords(const Trace& trace, Output& output);
 
 absl::Status WriteNativeTrace(const Trace& trace, const std::string& path);
 
-// Appends the members "inputs" and "attributes" of a JSON object, each after a comma.
-void AppendSupplement(const Supplement& supplement, std::string& json);
+// These add an instruction's members to `json`, under the keys of the native format.
+void AddTimes(const Times& times, JsonWriter& json);
+void AddSupplement(const Supplement& supplement, JsonWriter& json);
 
 }  // namespace eagervm::trace

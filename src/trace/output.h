@@ -14,7 +14,9 @@ namespace eagervm::trace {
 class Output {
  public:
   enum class Mode {
-    kWhole,  // A regular file is replaced only when Close succeeds.
+    // A regular file is replaced only when Close succeeds. Until then the text is in a file without
+    // a name, so a process that is killed leaves nothing behind.
+    kWhole,
     // What has been flushed survives a crash. The error is AlreadyExists, and the file is left
     // alone, if another process is writing it so.
     kStreaming,
@@ -28,6 +30,7 @@ class Output {
   ~Output();  // Without Close, leaves a kWhole file as it was.
 
   void Write(std::string_view text);
+  void Fail(std::string_view cause);  // For a caller that cannot write what it should.
   absl::Status Flush();
   absl::Status Close();
 
@@ -35,11 +38,14 @@ class Output {
   int OpenWhole();
   int OpenStreaming();
   void WriteBuffer();
-  void Fail();
+  // Both return false, with errno set, if they fail.
+  bool ReplaceTarget() const;
+  bool NameContents(const std::string& name) const;
+  void FailWithErrno();
 
   const std::string path_;
-  std::string target_;     // `path_`, with links followed.
-  std::string temporary_;  // Empty if it writes in place.
+  const std::string target_;  // `path_`, with links followed.
+  int contents_ = -1;         // The file without a name, or -1 if this writes in place.
   gzFile_s* file_ = nullptr;
   std::string buffer_;
   absl::Status status_;

@@ -1,8 +1,11 @@
 #include "trace/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <rapidjson/encodings.h>
+#include <rapidjson/memorystream.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace eagervm::trace {
 namespace {
@@ -25,19 +28,23 @@ bool ChangesDirection(std::string_view character) {
 
 size_t Utf8Length(std::string_view text) {
   if (text.empty()) return 0;
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return 1;
-  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
-  uint32_t code = lead & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto byte = static_cast<uint8_t>(text[i]);
-    if ((byte & 0xc0) != 0x80) return 0;
-    code = (code << 6) | (byte & 0x3fU);
+  rapidjson::MemoryStream bytes(text.data(), text.size());
+  unsigned code_point = 0;
+  return rapidjson::UTF8<>::Decode(bytes, &code_point) ? bytes.Tell() : 0;
+}
+
+std::string ValidUtf8(std::string_view text) {
+  std::string out;
+  for (size_t valid = 0;;) {
+    if (const size_t length = Utf8Length(text.substr(valid)); length > 0) {
+      valid += length;
+      continue;
+    }
+    out += text.substr(0, valid);
+    if (valid == text.size()) return out;
+    out += kReplacementCharacter;
+    text.remove_prefix(std::exchange(valid, 0) + 1);
   }
-  const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
-  const bool surrogate = code >= 0xd800 && code < 0xe000;
-  return overlong || surrogate || code > 0x10ffff ? 0 : length;
 }
 
 std::string Printable(std::string_view text) {
@@ -62,25 +69,6 @@ std::string Excerpt(std::string_view text) {
     end += std::max<size_t>(Utf8Length(text.substr(end)), 1);
   }
   return fmt::format("'{}{}'", Printable(text.substr(0, end)), end < text.size() ? "..." : "");
-}
-
-std::string JsonString(std::string_view text) {
-  std::string out = "\"";
-  while (!text.empty()) {
-    const size_t length = Utf8Length(text);
-    const std::string_view character = text.substr(0, std::max<size_t>(length, 1));
-    if (length == 0) {
-      out += kReplacementCharacter;
-    } else if (IsControl(character)) {
-      // The last byte of any control character is its code point.
-      out += fmt::format("\\u{:04x}", static_cast<uint8_t>(character.back()));
-    } else {
-      if (character == "\"" || character == "\\") out += '\\';
-      out += character;
-    }
-    text.remove_prefix(character.size());
-  }
-  return out + '"';
 }
 
 std::string ByteCount(uint64_t bytes) {

@@ -6,6 +6,7 @@
 #include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -80,6 +81,8 @@ struct Instruction {
   uint32_t stream = kNone;      // "cpu:0/1", or "control".
   uint32_t group = kNone;       // Of a collective.
   uint32_t site = kNone;        // "file:line"
+  uint32_t error = kNone;       // The status code with which its step failed.
+  uint32_t peer = kNone;        // Not an index: the rank at the other end of a send or a receive.
   uint32_t supplement = kNone;  // Index into Trace::supplements.
   uint32_t step = kNone;        // The training step, as the trace numbers them.
   // A storage may appear several times; the accesses merge.
@@ -88,13 +91,17 @@ struct Instruction {
   Times times{};
 };
 
-// A range of the embedder's own, from RecordEvent.
+// A stretch of a thread's time.
 struct Span {
+  // A range is the embedder's own, from RecordEvent or RecordStep.
+  enum class Role : uint8_t { kRange, kWait, kLease };
+
   std::string name;
   std::string detail;
   int64_t thread = 0;
   double start_us = 0;
   double end_us = 0;
+  Role role = Role::kRange;
 };
 
 struct CounterSample {
@@ -102,6 +109,12 @@ struct CounterSample {
   double time_us = 0;
   int64_t value = 0;
 };
+
+// These storages stand for no memory. They only carry an order, and so keep it in a converted
+// trace.
+inline constexpr std::string_view kHostStorage = "<host>";  // What the host has read back.
+// The tensors that PyTorch left out of a long list, and those of work outside any operator.
+inline constexpr std::string_view kUnlistedStorage = "<unlisted>";
 
 struct Trace {
   std::string format;  // For a person: the kind of file and its version.
@@ -125,6 +138,22 @@ struct Trace {
 
   std::string StorageName(StorageId storage) const {
     return storage < storage_names.size() ? storage_names[storage] : "s" + std::to_string(storage);
+  }
+
+  std::optional<StorageId> FindStorage(std::string_view name) const {
+    for (StorageId storage = 0; storage < storage_names.size(); ++storage) {
+      if (storage_names[storage] == name) return storage;
+    }
+    return std::nullopt;
+  }
+
+  StorageId AddStorage(std::string_view name) {
+    while (storage_names.size() < num_storages) {
+      storage_names.push_back(StorageName(storage_names.size()));
+    }
+    storage_names.emplace_back(name);
+    storage_bytes.resize(num_storages + 1);
+    return num_storages++;
   }
 };
 

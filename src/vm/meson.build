@@ -1,32 +1,23 @@
 vm_sources = files(
-  'admission.cc', 'blocking.cc', 'capture_scope.cc', 'device_queue.cc', 'engine.cc', 'errors.cc',
-  'event_sink.cc', 'explain.cc', 'failure_log.cc', 'hazards.cc', 'host_queue.cc', 'inferrer.cc',
-  'intake.cc', 'job_queue.cc', 'look_ahead_queue.cc', 'object_table.cc', 'outcomes.cc', 'parking.cc', 'poison.cc',
-  'process.cc', 'queue.cc', 'recorder.cc', 'schedule.cc', 'schedule_run.cc', 'scheduler.cc',
-  'shutdown.cc', 'simulator.cc', 'submit.cc', 'thread_group.cc', 'timeline.cc', 'vm.cc', 'waits.cc', 'watchdog.cc', 'vm_thread.cc',
-  'worker_pool.cc')
-profiler_sources = files(
-  '../trace/decoder.cc', '../trace/profile.cc', '../trace/profiler.cc', '../trace/trace_file.cc')
+  'base/intake.cc', 'base/object_table.cc', 'base/parking.cc', 'base/process.cc',
+  'base/timeline.cc',
+  'errors/error.cc', 'errors/failure_log.cc', 'errors/outcomes.cc', 'errors/poison.cc',
+  'run/device_queue.cc', 'run/fifo_queue.cc', 'run/host_queue.cc', 'run/job_queue.cc', 'run/look_ahead_queue.cc',
+  'run/pool_queue.cc', 'run/stream_table.cc', 'run/worker_group.cc',
+  'order/dropped_objects.cc', 'order/explain.cc', 'order/hazards.cc', 'order/inferrer.cc', 'order/requests.cc',
+  'order/schedule.cc', 'order/schedule_run.cc', 'order/scheduler.cc',
+  'threads/blocking.cc', 'threads/driver.cc', 'threads/shutdown.cc', 'threads/simulator.cc',
+  'threads/threaded_driver.cc', 'threads/vm_thread.cc',
+  'api/admission.cc', 'api/capture_scope.cc', 'api/engine.cc', 'api/inspection.cc',
+  'api/objects.cc', 'api/schedules.cc', 'api/streams.cc', 'api/submit.cc', 'api/vm.cc',
+  'api/waits.cc')
 
-# The profiler shares these with the tools.
-trace_writers_lib = static_library('eagervm-trace-writers',
-  '../trace/chrome_writer.cc', '../trace/dependencies.cc', '../trace/native_writer.cc',
-  '../trace/output.cc', '../trace/text.cc',
-  include_directories: private_include,
-  dependencies: [absl_deps, fmt_dep, zlib_dep],
-  gnu_symbol_visibility: 'inlineshidden')
-
-eagervm_lib = library('eagervm', vm_sources, profiler_sources,
+eagervm_lib = library('eagervm', vm_sources, profile_sources,
   objects: trace_writers_lib.extract_all_objects(recursive: false),
   include_directories: [public_include, private_include],
-  dependencies: [absl_deps, fmt_dep, spdlog_dep, threads_dep, zlib_dep],
+  dependencies: [pch_dep, absl_deps, fmt_dep, spdlog_dep, threads_dep, zlib_dep],
   cpp_args: cpp.get_supported_arguments('-fno-semantic-interposition'),
-  gnu_symbol_visibility: 'inlineshidden',
-  link_args: export_args['public'],
-  link_depends: export_maps['public'],
-  version: meson.project_version(),
-  soversion: soversion,
-  install: true)
+  kwargs: installed_library['public'])
 
 eagervm_dep = declare_dependency(
   link_with: eagervm_lib,

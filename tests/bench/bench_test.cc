@@ -5,9 +5,11 @@
 #include <sstream>
 #include <stdexcept>
 #include <utility>
+#include <vector>
 
 #include "command.h"
 #include "cores.h"
+#include "growth.h"
 #include "metg.h"
 #include "support/catch.h"
 #include "trace/files.h"
@@ -68,7 +70,34 @@ TEST_CASE("A row gives the median and the interquartile range") {
   const Benchmark known = {"known", "ns", [](const Effort&) { return Samples{900, 2, 8, 1}; }};
   std::ostringstream out, err;
   REQUIRE(RunCommand({known}, {.json = true}, out, err) == 0);
-  CHECK(Contains(out.str(), R"("median": 5.000, "spread": 229.250, "samples": 4)"));
+  CHECK(Contains(out.str(), R"("median":5,"spread":229.25,"samples":4)"));
+}
+
+TEST_CASE("The reason for a skipped row stays text in JSON") {
+  const Benchmark odd = {"odd", "ns",
+                         [](const Effort&) -> Samples { throw Unavailable("a \"b\""); }};
+  std::ostringstream out, err;
+  REQUIRE(RunCommand({odd}, {.json = true}, out, err) == 0);
+  CHECK(Contains(out.str(), R"("skipped":"a \"b\"")"));
+}
+
+TEST_CASE("A growth row tells linear memory from quadratic") {
+  const bool quadratic = GENERATE(false, true);
+  const auto workload = [&](Device, size_t items, Meter& meter) {
+    meter.Start();
+    const std::vector<char> held(1024 * items * (quadratic ? items : 10));
+    meter.Stop();
+  };
+  Benchmarks rows;
+  AddGrowthRows({"known", 10, 10, workload}, rows);
+  REQUIRE(rows.at(1).name == "growth/known/memory");
+  try {
+    const double ratio = Quantile(rows[1].measure(kQuickEffort), 0.5);
+    CHECK(ratio > (quadratic ? 9 : 0.9));
+    CHECK(ratio < (quadratic ? 11 : 1.1));
+  } catch (const Unavailable& reason) {
+    WARN("skipped: " << reason.what());
+  }
 }
 
 TEST_CASE("A busy process lasts as long as its owner") {

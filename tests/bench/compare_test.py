@@ -11,8 +11,9 @@ from xml.etree import ElementTree
 
 SCRIPT = sys.argv[1]
 
-# Brief takes 10 and 40 ns, and workers 200.
-OURS = """case $1$BRIEF in
+# Brief takes 10 and 40 ns, workers 200, and a pool 80.
+OURS = """case $1$BRIEF$POOL in
+  *01) echo $1 80 ;;
   chain1) echo chain 10 ;;
   fan1) echo fan 40 ;;
   *) echo $1 200 ;;
@@ -43,16 +44,36 @@ class Compare(unittest.TestCase):
         result = self.compare({"eagervm": OURS} | peers, *files, "--limit", "60")
         self.assertEqual(result.returncode, 0, result.stderr)
         for line in (
-            "| chain, per task | 90 (Taskflow, one core) | 10 | 9.0 | 200 | 0.45 |",
-            "| fan, per task | 160 (oneTBB) | 40 | 4.0 | 200 | 0.80 |",
-            "| geometric mean of the patterns |  |  | 6.0 |  | 0.60 |",
+            "| chain, per task | 90 (Taskflow, one core) | 80 | 1.12 | 10 | 9.0 | 200 | 0.45 |",
+            "| fan, per task | 160 (oneTBB) | 80 | 2.0 | 40 | 4.0 | 200 | 0.80 |",
+            "| geometric mean of the patterns |  |  | 1.50 |  | 6.0 |  | 0.60 |",
             "- Skipped StarPU: install libstarpu-dev.",
         ):
             self.assertIn(line, result.stdout.splitlines())
         rows = json.loads(files[1].read_text())["conditions"]["one_core"]["rows"]
         self.assertEqual(rows["fan"]["samples_ns"]["Taskflow, one core"], [900])
         labels = {element.text for element in ElementTree.parse(files[3]).iter()}
-        self.assertLessEqual({"One core", "chain", "fan", "90", "160", "10", "40", "200"}, labels)
+        self.assertLessEqual({"chain", "fan", "90", "160", "80", "10", "40", "200"}, labels)
+        self.assertIn("One core: ns per task", labels)
+        self.assertIn("A pool has 1.50 times the best peer's speed (one core)", labels)
+
+    @unittest.skipIf(len(os.sched_getaffinity(0)) < 2, "it needs two cores")
+    def test_a_table_gives_our_time_over_the_best_peers(self):
+        rows = "for n in 1 16 256; do echo eager/$n {}; done; echo eager/4096 {}"
+        programs = {
+            "placement-eagervm": rows.format("${BRIEF:+1}${POOL:+2}50", 400),
+            "placement-tbb": rows.format(250, 200),
+            "placement-taskflow": rows.format(500, 25),
+        }
+        options = ("--conditions", "two_cores", "--figures", "eager", "--limit", "60")
+        result = self.compare(programs, *options)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        for line in (
+            "| 16 | 250 | 1.00 | 150 | 0.60 | 50.00 | 0.20 | 250 | 500 |",
+            "| geometric mean |  | 2.00 |  | 1.36 |  | 0.60 |  |  |",
+            "| worst |  | 16.00 |  | 16.00 |  | 16.00 |  |  |",
+        ):
+            self.assertIn(line, result.stdout.splitlines())
 
     def test_a_peer_that_hangs_is_cut_off(self):
         programs = {"eagervm": OURS, "tbb": "exec sleep 1000"}

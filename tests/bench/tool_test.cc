@@ -75,7 +75,11 @@ TEST_CASE("--list names each benchmark once, and has every family") {
                            "scale/4_producers/brief",
                            "one_core/fan/brief",
                            "beside_busy/chain/workers",
-                           "profiler/workers"}) {
+                           "profiler/workers",
+                           "on_caller/1000_queued",
+                           "brief_release/brief",
+                           "growth/ranges/time",
+                           "growth/trace_length/memory"}) {
     CAPTURE(name);
     CHECK(distinct.contains(name));
   }
@@ -92,7 +96,8 @@ TEST_CASE("--quick --json runs and verifies every listed benchmark") {
     CHECK_FALSE(std::string_view(row["unit"]).empty());
     if (row["skipped"].is_string()) {
       // No task is long enough for 80% on a machine that is busy.
-      CHECK((names.back().starts_with("metg/") || !HasTwoCores()));
+      CHECK((names.back().starts_with("metg/") || !HasTwoCores() ||
+             Contains(std::string_view(row["skipped"]), "glibc's allocator")));
       continue;
     }
     CHECK(row["median"].is_number());
@@ -131,7 +136,7 @@ TEST_CASE("--list --json gives names and units without measuring") {
 }
 
 TEST_CASE("--filter selects by any part of the name") {
-  const Strings names = {"throughput/fan/brief", "throughput/fan/workers"};
+  const Strings names = {"throughput/fan/brief", "throughput/fan/workers", "throughput/fan/pool"};
   CHECK(Lines(Output({"--list", "--filter", "put/fan/"})) == names);
 
   const Strings table = Lines(Output({"--quick", "--filter", "put/fan/"}));
@@ -192,7 +197,12 @@ TEST_CASE("--trace adds a row for the allocations of a trace") {
   };
   const TempFile trace(TraceText({neg(1), neg(2)}));
   CHECK(Contains(Output({"--trace", trace.path(), "--filter", "/trace/", "--json"}),
-                 R"("median": 1.000)"));
+                 R"("median":1,)"));
+  const ToolResult traced =
+      RunTool("/usr/bin/env", {"EAGERVM_TRACE=" + trace.path(), EAGERVM_BENCH_EXE, "--trace",
+                               trace.path(), "--filter", "/trace/", "--quick"});
+  CHECK(traced.status == 0);
+  CHECK(ReadText(trace.path()) == TraceText({neg(1), neg(2)}));
 
   CheckOneLineError({"--filter", "/trace/"}, 1, "'/trace/'");
   CheckOneLineError({"--trace", "no such file"}, 2, "no such file");

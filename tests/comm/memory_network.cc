@@ -87,6 +87,11 @@ World Switchboard::Connect(const std::vector<int>& devices, const ContextOptions
   return world;
 }
 
+size_t Switchboard::UnreadMessages() {
+  const std::lock_guard lock(mutex_);
+  return letters_.size();
+}
+
 size_t Switchboard::BytesSent(int from, int to) {
   const std::lock_guard lock(mutex_);
   return sent_[from * size_ + to];

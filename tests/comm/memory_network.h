@@ -20,6 +20,7 @@ class Switchboard : public std::enable_shared_from_this<Switchboard> {
   // Rank i has devices[i] CPU devices.
   World Connect(const std::vector<int>& devices, const ContextOptions& options);
   size_t BytesSent(int from, int to);  // So far.
+  size_t UnreadMessages();
 
   // Set these before Connect.
   std::vector<int> machines;  // By rank. If empty, all are on one.

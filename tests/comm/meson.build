@@ -6,7 +6,7 @@ party_dep = declare_dependency(
 # See world.h.
 comm_suite_dep = declare_dependency(
   link_whole: static_library('comm-suite',
-    'order_suite.cc', 'peers_suite.cc', 'values_suite.cc', global_suite_sources,
+    'order_suite.cc', 'random_faults_suite.cc', 'peers_suite.cc', 'values_suite.cc', global_suite_sources,
     dependencies: [test_dep, tensor_dep]),
   dependencies: party_dep)
 
@@ -19,7 +19,8 @@ foreach tag : ['calls', 'lane', 'stalls', 'plans', 'fillers']
 endforeach
 
 # A world has a digit for each rank: its number of devices. Groups of one to four are made in each.
-foreach devices, tags : {'4': '[collectives],[global]', '212': '[collectives],[global],[peers]'}
+foreach devices, tags : {'4': '[collectives],[global]', '212': '[collectives],[global],[peers]',
+                         '1111': '[random-faults]'}
   test('comm-threads-' + devices, comm_test, args: ['--warn', 'NoAssertions', tags],
     env: {'EAGERVM_TEST_DEVICES': devices}, timeout: 300)
 endforeach

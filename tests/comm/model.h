@@ -1,7 +1,7 @@
 // What collectives should give, in plain arithmetic.
 #pragma once
 
-#include <eagervm/comm/types.h>
+#include <eagervm/tensor/distributed.h>
 
 #include <random>
 

@@ -81,7 +81,7 @@ Lease Party::Hold(const Tensor& tensor) const {
 }
 
 bool Party::IsPending(const Tensor& tensor) const {
-  return absl::IsDeadlineExceeded(vm.WaitValue(tensor.object(), kMoment));
+  return absl::IsDeadlineExceeded(vm.WaitValue(tensor.object(), Deadline::Clock::now()));
 }
 
 void Party::Meet() const {

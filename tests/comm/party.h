@@ -32,7 +32,7 @@ struct Party {
               DType type = DType::kF32, Site site = Site::Current()) const;
   // Work that uses the tensor waits until the lease ends.
   Lease Hold(const Tensor& tensor) const;
-  // Whether a wait of a moment for its value runs out.
+  // Whether it has no value yet. The test must be holding up what computes it.
   bool IsPending(const Tensor& tensor) const;
   // Returns when every rank has got here. It goes past the Vm, so no collective can hold it up.
   void Meet() const;

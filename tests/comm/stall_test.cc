@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 
 constexpr int64_t kCount = 4096;
 
-// Rank 0 sends a large message of ones, and gives up while rank 1 stalls between the greeting and
+// Rank 0 sends a large message of ones, and gives up while rank 1 stalls between the agreement and
 // the data. Then `afterwards` runs on rank 0, and rank 1 goes on to read that rank's memory.
 void CheckLateReader(absl::FunctionRef<Tensor(Party&)> make,
                      absl::FunctionRef<void(Party&)> afterwards) {
@@ -24,14 +24,14 @@ void CheckLateReader(absl::FunctionRef<Tensor(Party&)> make,
     if (rank == 1 && bytes_to_send == 0) stall();
   };
   World world = board->Connect({1, 1}, {.comm = {.timeout = kPeerTimeout}});
-  world.ranks[0].comm.timeout = 20ms;
+  world.ranks[0].comm.timeout = 500ms;  // Long enough for the agreement on a busy machine.
   Play(std::move(world), [&](Party& party) {
     const Group group = party.GroupOf(party.members);
     if (party.rank == 1) {
       check::Holds(Must(ops::Recv(group, 0, DType::kF32, {kCount})), Filled({kCount}, 1));
       return;
     }
-    AwaitTrue([&] { return board->BytesSent(1, 0) != 0; });  // So the greeting cannot time out.
+    AwaitTrue([&] { return board->BytesSent(1, 0) != 0; });  // So rank 1 is waiting.
     check::Ok(ops::Send(make(party), group, 1));
     check::Error(party.vm.Synchronize(), Code::kDeadlineExceeded, {"send #1 of group", "rank 1"});
     check::That(party.network->stuck());
@@ -74,6 +74,7 @@ TEST_CASE("both ranks time out if one arrives after the other has given up", "[s
          check::Ok(ops::AllReduceInPlace({x}, group));
          check::Error(x.Read<float>().status(), Code::kDeadlineExceeded, {"all_reduce", "#1"});
          if (party.rank == 0) party.Meet();
+         check::That(!party.network->stuck(), "the late rank has sent data that nobody awaits");
        });
 }
 

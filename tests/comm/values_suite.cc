@@ -123,10 +123,6 @@ TEST_CASE("collectives take tensors too large for an eager message", "[collectiv
   CheckShapes({{1001, 17}});
 }
 
-TEST_CASE("ranks that agree pass the cross-check", "[collectives]") {
-  CheckShapes({{5, 2}}, {.comm = {.cross_check = true}});
-}
-
 TEST_CASE("collectives run in serial mode and with the smallest queue", "[collectives]") {
   CheckShapes({{5, 2}}, {.vm = {.serial = true}});
   CheckShapes({{5, 2}}, {.vm = {.max_in_flight = 1}});

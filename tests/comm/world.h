@@ -4,6 +4,7 @@
 
 #include <eagervm/tensor/context.h>
 
+#include <functional>
 #include <vector>
 
 namespace eagervm::testing {
@@ -13,6 +14,8 @@ struct World {
   std::vector<Member> members;
   // For each rank that this process plays, on a thread and in a Context of its own. Usually one.
   std::vector<ContextOptions> ranks;
+  // Makes the transport fail on one device, if the world can.
+  std::function<void(Device)> break_transport = nullptr;
 };
 
 // Adds what the members need to `options`: back ends, kernels, a network, transports. Every process

@@ -10,10 +10,11 @@ ROOT = Path(__file__).resolve().parents[2]
 @dataclass(frozen=True)
 class Fault:
     name: str
-    file: str  # A .cc file, so that it alone needs compiling.
+    file: str  # Under src. A header costs more, since all that includes it is compiled again.
     old: str
     new: str
     first: str  # The Meson test to try first.
+    cases: str = ""  # If that is slow, a pattern for those of its cases to try before it.
 
     def planted(self) -> str:
         text = (ROOT / self.file).read_text()
@@ -25,102 +26,127 @@ class Fault:
 FAULTS = [
     Fault(
         "write-forgets-a-reader",
-        "src/vm/hazards.cc",
+        "src/vm/order/hazards.cc",
         "if (!read.KnownReached()) continue;",
         "",
         "vm-wake",
     ),
     Fault(
         "callback-takes-the-fast-path",
-        "src/vm/scheduler.cc",
-        "if (message.kind == Kind::kBarrier && busy_.empty()) {",
-        """if (message.kind == Kind::kComputeCallback && message.num_operands == 0) {
+        "src/vm/order/scheduler.cc",
+        "if (kind == Kind::kBarrier && busy_.empty()) {",
+        """if (kind == Kind::kComputeCallback) {
              absl::Status no_failure;
-             Outcomes::Call(message, &no_failure).IgnoreError();
-             shared_.outcomes.Retire(message);
-             tallies.callbacks.Add();
-             ++finished_here_;
-             return;
+             message.ops->run(message.step(), &no_failure).IgnoreError();
            }
-           if (message.kind == Kind::kBarrier && busy_.empty()) {""",
+           if (kind == Kind::kComputeCallback || (kind == Kind::kBarrier && busy_.empty())) {""",
         "vm-sequential",
     ),
     Fault(
         "brief-step-ignores-a-lease",
-        "src/vm/scheduler.cc",
-        "|| !busy_.empty() || lanes_open_) {",
-        "|| !busy_.empty()) {",
+        "src/vm/order/scheduler.cc",
+        "idle_ = busy_.empty() && !holds_.any_open();",
+        "idle_ = busy_.empty();",
         "vm-access",
     ),
     Fault(
         "overflow-wakes-nobody",
-        "src/vm/intake.cc",
-        "return {overflow_.back().message(), 1, kAsleep};",
-        "return {overflow_.back().message(), 1, 0};",
+        "src/vm/base/intake.cc",
+        "return {overflow_.back().message(), kStamped, kAsleep};",
+        "return {overflow_.back().message(), kStamped, 0};",
         "vm-wake",
     ),
     Fault(
         "memory-is-reused-early",
-        "src/memory/allocator.cc",
-        "    stats_.pending += block->size;\n  }\n  Retire(block);",
-        "    stats_.pending += block->size;\n  }\n  block->object.Reset();\n  Return(block);",
+        "src/tensor/memory/allocator.cc",
+        "  Retire(block);\n  --retiring_;",
+        "  block->object.Reset();\n  Return(block);\n  --retiring_;",
         "tensor-memory",
     ),
     Fault(
         "barrier-holds-nothing-back",
-        "src/vm/scheduler.cc",
+        "src/vm/order/scheduler.cc",
         "waits_.Add(last_barrier_);",
         "",
         "vm-sequential",
     ),
     Fault(
         "poison-is-not-passed-on",
-        "src/vm/outcomes.cc",
-        "PoisonOutputs(turn, SkippedError(Culprit(turn.message), cause, has_run), !has_run);",
-        "SkippedError(Culprit(turn.message), cause, has_run);",
+        "src/vm/errors/outcomes.cc",
+        "return PoisonOutputs(turn, std::move(error), !has_run);",
+        "return error;",
         "vm-errors",
     ),
     Fault(
         "look-ahead-ignores-its-own-stream",
-        "src/vm/scheduler.cc",
-        "if (queue.looks_ahead) [[unlikely]] {",
-        "if (false) {",
+        "src/vm/order/scheduler.cc",
+        "order == Queue::Order::kFifo || order == Queue::Order::kNone;",
+        "true;",
         "vm-look-ahead",
     ),
     Fault(
         "host-waits-only-for-the-launch",
-        "src/vm/device_queue.cc",
-        "waiter != nullptr && waiter->backend_ == backend_ ?",
-        "waiter == nullptr || waiter->backend_ == backend_ ?",
+        "src/vm/run/device_queue.cc",
+        "device != nullptr && device->backend_ == backend_ ?",
+        "device == nullptr || device->backend_ == backend_ ?",
         "vm-device",
     ),
     Fault(
         "release-overtakes-a-reader",
-        "src/vm/scheduler.cc",
-        "hazards_.Collect({slot, Use::kWrite, nullptr}, nullptr, waits);",
-        "hazards_.Collect({slot, Use::kRead, nullptr}, nullptr, waits);",
+        "src/vm/order/dropped_objects.cc",
+        "hazards_.Collect({slot, Use::kWrite}, nullptr, last_uses_);",
+        "hazards_.Collect({slot, Use::kRead}, nullptr, last_uses_);",
         "vm-releases",
     ),
     Fault(
         "shutdown-drops-late-work",
-        "src/vm/intake.cc",
+        "src/vm/base/intake.cc",
         "if (sender == Sender::kInside && StageOf(tail) != Stage::kOpen) NoteLateWork();",
         "",
         "vm-lifetimes",
+        "destroying the Vm*",
     ),
     Fault(
         "shutdown-overlooks-a-late-release",
-        "src/vm/engine.cc",
-        "shared.intake.NoteLateWork();",
+        "src/vm/api/objects.cc",
+        "engine.intake().NoteLateWork();",
         "",
         "vm-wake",
     ),
     Fault(
         "blocked-leader-is-never-deposed",
-        "src/vm/worker_pool.cc",
-        "leader_progress_.load() == progress) leader_.store(nullptr);",
-        "leader_progress_.load() != progress) leader_.store(nullptr);",
+        "src/vm/run/worker_group.cc",
+        "if (worker.guarded_progress == leader_progress_.load()) leader_.store(nullptr);",
+        "",
         "vm-threads",
+    ),
+    Fault(
+        "pool-ignores-its-own-tasks",
+        "src/vm/run/pool_queue.cc",
+        "return earlier->successors.Append(&task, &task), false;",
+        "continue;",
+        "vm-pools",
+    ),
+    Fault(
+        "caller-helps-without-leave",
+        "src/vm/run/pool_queue.h",
+        "bool callers_help() const { return callers_help_; }",
+        "bool callers_help() const { return true; }",
+        "vm-pools",
+    ),
+    Fault(
+        "step-on-the-caller-does-not-wait",
+        "src/vm/order/scheduler.cc",
+        "  if (!MayRunInline(message, queue) ||",
+        "  if (!queue.options().runs_brief_inline ||",
+        "vm-on-caller",
+    ),
+    Fault(
+        "polled-drop-is-released-early",
+        "src/vm/order/dropped_objects.cc",
+        "unused ? Release(drop, order) : Watch(drop, order, 0);",
+        "Release(drop, order);",
+        "vm-releases",
     ),
 ]
 

@@ -133,6 +133,50 @@ TEST_CASE("matmul and sum take every layout", "[global]") {
   });
 }
 
+TEST_CASE("an embedder's operator takes every layout, given its rules", "[global]") {
+  InWorld([](Party& party) {
+    // A product of matrices, of which the second is given transposed, and a product of elements.
+    OperatorDef linear = OperatorNamed(party, "matmul"), times = OperatorNamed(party, "mul");
+    const auto transposed = [](const TensorView& w, Dims& shape, Dims& strides) {
+      shape = {w.shape[1], w.shape[0]};
+      strides = {w.strides[1], w.strides[0]};
+      return TensorView{w.data, w.dtype, shape, strides};
+    };
+    linear.name = "linear";
+    linear.cost = nullptr;
+    linear.infer = [=, infer = linear.infer](const OperatorArgs& args, absl::Span<TensorSpec> out) {
+      Dims shape, strides;
+      return infer({{args.inputs[0], transposed(args.inputs[1], shape, strides)}, {}}, out);
+    };
+    for (KernelDef& kernel : linear.kernels) {
+      if (kernel.scratch_bytes) {
+        kernel.scratch_bytes = [=, bytes = kernel.scratch_bytes](const OperatorArgs& args) {
+          Dims shape, strides;
+          return bytes({{args.inputs[0], transposed(args.inputs[1], shape, strides)}, {}});
+        };
+      }
+      kernel.run = [=, run = kernel.run](KernelArgs args) {
+        Dims shape, strides;
+        const TensorView inputs[] = {args.inputs[0], transposed(args.inputs[1], shape, strides)};
+        args.inputs = inputs;
+        return run(args);
+      };
+    }
+    linear.global_layouts = [](const OperatorArgs&, DimSpan) -> global::LayoutRules {
+      return {{{kRows, kWhole}, kRows},
+              {{kWhole, kRows}, Layout::Split(-1)},
+              {{Layout::Split(-1), kColumns}, kSum}};
+    };
+    times.name = "times";
+    times.global_layouts = global::ElementwiseRules;
+    check::Ok(party.context->Register(linear));
+    check::Ok(party.context->Register(times));
+    Trial trial{party};
+    trial.Run("linear", {F32({5, 6}), F32({3, 6})});
+    trial.Run("times_", {F32({5, 2}), F32({2})});
+  });
+}
+
 TEST_CASE("a call infers the layout that needs no communication", "[global]") {
   InWorld([](Party& party) {
     const Members members = party.First();

@@ -43,6 +43,20 @@ std::string Roles(const Members& from, const Members& to, const std::vector<int>
   return text;
 }
 
+TEST_CASE("a plan over thousands of members has one move for each share", "[plans]") {
+  constexpr int kCount = 5000;
+  Members forwards;
+  for (int rank = 0; rank < kCount; ++rank) forwards.push_back({rank, Device::Cpu()});
+  const Members backwards(forwards.rbegin(), forwards.rend());
+  const global::Layout rows = global::Layout::Split(0);
+  for (const global::Layout from : {rows, kWhole}) {
+    const Plan plan = Must(PlanConversion({kCount, 3}, {forwards, from}, {backwards, rows}));
+    REQUIRE(plan.steps.size() == 1);
+    CHECK(plan.steps[0].moves.size() == kCount);
+    CHECK(plan.elements_moved() == (from == rows ? 3 * kCount : 0));
+  }
+}
+
 TEST_CASE("a lone partial piece stays where it is, if the new placement has that member",
           "[plans]") {
   ExpectText(Outline({Ranks("1"), kSum}, {Ranks("01"), kSum}), "move 0");

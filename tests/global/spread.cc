@@ -52,4 +52,9 @@ void ExpectGlobal(const Party& party, const GlobalTensor& tensor, const Array& v
   check::Holds(party.Make(total, DType::kF64), value, site);
 }
 
+OperatorDef OperatorNamed(const Party& party, std::string_view name) {
+  const std::vector<const OperatorDef*> all = party.context->Operators();
+  return **std::ranges::find(all, name, [](const OperatorDef* def) { return def->name.view(); });
+}
+
 }  // namespace eagervm::testing

@@ -25,4 +25,7 @@ Known DrawGlobal(const Party& party, Dice& dice, const Dims& shape, const Distri
 void ExpectGlobal(const Party& party, const GlobalTensor& tensor, const Array& value,
                   Site site = Site::Current());
 
+// A copy, to be changed and registered again.
+OperatorDef OperatorNamed(const Party& party, std::string_view name);
+
 }  // namespace eagervm::testing

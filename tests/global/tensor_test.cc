@@ -119,12 +119,83 @@ TEST_CASE("between ranks, broadcast to partial moves one copy and no more", "[fi
     const Array zeros = Filled(x.value.shape, 0);
     party.Expect(Must(x.tensor.ToGlobal(targets, kSum)).shards(), targets, {zeros, x.value, zeros});
   });
-  // Apart from data, a call sends one greeting each way.
-  const size_t greeting = board->BytesSent(1, 0);
-  CHECK(greeting <= 128);
-  CHECK(board->BytesSent(0, 1) == greeting);
-  CHECK(board->BytesSent(0, 2) == greeting + kBytes);
-  CHECK(board->BytesSent(0, 3) == greeting);
+  // Apart from data, a call sends two small messages each way, with which the ranks agree.
+  const size_t agreement = board->BytesSent(1, 0);
+  CHECK(agreement <= 2 * 256);
+  CHECK(board->BytesSent(0, 1) == agreement);
+  CHECK(board->BytesSent(0, 2) == agreement + kBytes);
+  CHECK(board->BytesSent(0, 3) == agreement);
+}
+
+// `mul` under another name, with just these rules.
+OperatorDef MulWithRules(const Party& party, Name name, const global::LayoutRules& rules) {
+  OperatorDef def = OperatorNamed(party, "mul");
+  def.name = name;
+  def.global_layouts = [rules](const OperatorArgs&, DimSpan) { return rules; };
+  return def;
+}
+
+TEST_CASE("wrong layout rules are refused", "[calls]") {
+  OnTwoDevices([](Party& party) {
+    Dice dice(19);
+    const GlobalTensor x = DrawGlobal(party, dice, {4, 2}, {party.members, kRows}).tensor;
+    const auto call = [&](Name name, const global::LayoutRules& rules) {
+      check::Ok(party.context->Register(MulWithRules(party, name, rules)));
+      return ops::ApplyGlobal(name.view(), {x, x}).status();
+    };
+    check::Refused(call("none", {}), "none of its layout rules fits");
+    check::Refused(call("short", {{{kRows}, kRows}}), "has 1 inputs, not 2");
+    check::Refused(call("axis", {{{kRows, kRows}, Layout::Split(2)}}),
+                   "has split(2) for the shape");
+    check::Refused(call("shape", {{{kRows, kRows}, kColumns}}), "needs a shard of [4, 1]");
+    OperatorDef two_outputs = MulWithRules(party, "two", {});
+    two_outputs.outputs.push_back({"more"});
+    check::Refused(party.context->Register(two_outputs), "global_layouts needs one output");
+  });
+}
+
+TEST_CASE("an in-place call keeps the distribution of the input that it writes", "[calls]") {
+  OnTwoDevices([](Party& party) {
+    OperatorDef def = OperatorNamed(party, "mul");
+    def.name = "into_second";
+    def.outputs[0].may_reuse = 1;
+    check::Ok(party.context->Register(def));
+    const auto spread = [&](double value, const Members& members, Layout layout) {
+      return Must(GlobalTensor::FromWhole(party.Make(Filled({4, 2}, value)), members, layout));
+    };
+    const GlobalTensor a = spread(2, {party.members[1]}, kWhole);
+    for (const Layout layout : {kColumns, kSum}) {
+      const GlobalTensor b = spread(3, party.members, layout);
+      check::That(Must(ops::ApplyGlobal("into_second_", {a, b})).layout() == layout);
+      ExpectGlobal(party, b, Filled({4, 2}, 6));
+      ExpectGlobal(party, a, Filled({4, 2}, 2));
+    }
+  });
+}
+
+TEST_CASE("a conversion that one rank never reaches pairs with none of its later calls",
+          "[calls]") {
+  World world =
+      std::make_shared<Switchboard>()->Connect({1, 1}, {.comm = {.timeout = kPeerTimeout}});
+  world.ranks[0].memory.capacity = 3000;  // It holds a shard of `big`, and not all of it.
+  Play(std::move(world), [](Party& party) {
+    const Members& members = party.members;
+    check::Ok(party.context->Register(MulWithRules(party, "scale", {{{kSum, kWhole}, kSum}})));
+    const auto spread = [&](const Dims& shard, const Dims& whole, Layout layout) {
+      return Must(GlobalTensor::FromShards(*party.context,
+                                           {Must(ops::Full(*party.context, shard, 1))},
+                                           {DType::kF32, whole}, members, layout));
+    };
+    const GlobalTensor big = spread({512}, {1024}, kRows), factor = spread({1}, {1}, kSum);
+    // Padding `big` sends nothing, and fails on rank 0. Rank 1 goes on to reduce `factor`.
+    const ops::GlobalResult scaled = ops::ApplyGlobal("scale", {big, factor});
+    if (party.rank == 0) check::Error(scaled.status(), Code::kResourceExhausted);
+    const Tensor result =
+        party.rank == 0
+            ? Must(ops::AllReduce({party.Make(Filled({1}, 7))}, party.GroupOf(members)))[0]
+            : Must(scaled).shards()[0];
+    check::That(!result.Read<float>().ok());
+  });
 }
 
 TEST_CASE("wrong calls on global tensors are refused", "[calls]") {

@@ -11,11 +11,16 @@ run_example() {
 use_library() {
   local flags text dir=$scratch/$2
   mkdir "$dir"
-  text=$(pkg-config --cflags --libs "$2")
+  text=$(pkg-config --cflags "$2")
+  read -ra flags <<<"$text"
+  "${cxx[@]}" -std=c++20 -c "$1" "${flags[@]}" -o "$dir/example.o"
+  text=$(pkg-config --libs "$2")
   read -ra flags <<<"$text ${LDFLAGS:-}"
-  "${cxx[@]}" -std=c++20 "$1" "${flags[@]}" -o "$dir/example"
+  "${cxx[@]}" "$dir/example.o" "${flags[@]}" -o "$dir/example"
   run_example "$dir/example"
 
+  # CMake links that object, and preprocesses the source to see the target's headers and standard.
+  printf '#if __cplusplus < 202002L\n#error\n#endif\n#include "%s"\n' "$1" >"$dir/headers.cc"
   cat >"$dir/CMakeLists.txt" <<END
 cmake_minimum_required(VERSION 3.16)
 project(example CXX)
@@ -26,7 +31,11 @@ endif()
 if(TARGET MPI::MPI_CXX AND NOT "${4:-}" STREQUAL "mpi")
   message(FATAL_ERROR "MPI was looked for, though no component needs it")
 endif()
-add_executable(example "$1")
+add_library(headers OBJECT headers.cc)
+target_compile_options(headers PRIVATE -E)
+target_link_libraries(headers $3)
+add_executable(example example.o)
+set_target_properties(example PROPERTIES LINKER_LANGUAGE CXX)
 target_link_libraries(example $3)
 END
   CXX=${cxx[-1]} cmake -S "$dir" -B "$dir/cmake" -GNinja "-DCMAKE_PREFIX_PATH=$prefix" >/dev/null

@@ -1,4 +1,4 @@
-// Shutdown (shutdown.cc), with the intake's stages, Engine::DropObject and Engine::RunJobs. An
+// Shutdown (shutdown.cc), with the intake's stages, Object::Drop and the release thread. An
 // outside thread submits an instruction and then drops an object, both racing with the shutdown.
 // The first step submits a second, which drops an object, whose release function submits a third.
 // The outside thread's object is read by the first step, and its release function submits too. With
@@ -95,7 +95,7 @@ inline Enter(next) {
   Unpark(reader)
 }
 
-// Engine::Drain
+// Shutdown::Drain
 inline Drain() {
   Send(kQuestion, kControl, true);
   atomic { answered -> answered = false }
@@ -105,7 +105,7 @@ inline Drain() {
 active proctype Outside() {
   bool posted, late;
   Send(kFirst, kOutside, false);
-  // Engine::DropObject
+  // Object::Drop
   Send(kOutsideDrop, kControl, false);
   if
   :: !posted -> Release(kOutsideDrop); atomic { Finish(kOutsideDrop) }
@@ -122,7 +122,7 @@ active proctype Worker() {
      :: cancelled  // It is skipped.
      :: !cancelled && step == kFirst -> Send(kSecond, kInside, Has(owed, kFirst))
      :: !cancelled && step == kSecond ->
-        // Engine::DropObject
+        // Object::Drop
         Send(kInsideDrop, kControl, Has(owed, kSecond));
         assert(posted);
 #ifndef DROP_IS_NOT_LATE_WORK
@@ -140,12 +140,12 @@ active proctype Worker() {
        fi;
        step = 0; posted = false
      }
-  :: stopping -> break  // WorkerPool::Stop
+  :: stopping -> break  // WorkerGroup::Stop
   od;
   joined++
 }
 
-// Engine::RunJobs
+// The release thread's loop (Driver::AddLoop).
 active proctype Releases() {
   byte job;
   bool posted, late, stop;
@@ -168,7 +168,7 @@ active proctype Releases() {
   joined++
 }
 
-// Engine::RunScheduler
+// ThreadedDriver::RunScheduler
 active proctype VmThread() {
   byte message;
   do
@@ -182,7 +182,7 @@ active proctype VmThread() {
           intake?_;
           published[message] = false;
           if
-          :: message == kQuestion -> waits = added; answered = true  // Scheduler::WaitsForAll
+          :: message == kQuestion -> waits = added; answered = true  // Scheduler::Serve(WaitForAll)
           :: message < kInsideDrop -> stream!message
           :: message == kOutsideDrop && Has(added, kFirst) -> release_waits = true
           :: else -> releases!message
@@ -199,7 +199,7 @@ active proctype VmThread() {
         :: stage == kClosed -> if :: empty(intake) -> break :: nempty(intake) fi  // Intake::Empty
         :: else
         fi;
-        Park(reader)  // Intake::Sleep
+        Park(reader)  // ThreadedDriver::Sleep
      fi
   od;
   scheduler_stopped = true
@@ -207,8 +207,8 @@ active proctype VmThread() {
 
 active proctype Closer() {
   bool posted, late;
-  Enter(kClosing);  // Engine::BeginShutdown
-  // Engine::Close
+  Enter(kClosing);  // Shutdown::Begin
+  // Shutdown::Close
   do
   :: late_work = false;
      Drain();
@@ -224,13 +224,13 @@ active proctype Closer() {
 #endif
   Enter(kClosed);
   scheduler_stopped;
-  stopping = true;  // Engine::StopThreads
+  stopping = true;  // Driver::Stop
   joined == 2;
   assert((accepted & ~done) == 1 << kQuestion)
 }
 
 #if CANCEL
-// Engine::BeginShutdown
+// Shutdown::Begin
 active proctype Canceller() {
   cancelled = true;
   Enter(kSealed)

@@ -1,4 +1,5 @@
-traced_program = executable('traced_program', 'traced_program.cc', dependencies: eagervm_dep)
+traced_program = executable('traced_program', 'traced_program.cc',
+  dependencies: [test_dep, eagervm_dep])
 
 profiler_test = executable('profiler_test',
   'environment_test.cc', 'output_test.cc', 'recording.cc', 'recording_test.cc',

@@ -47,6 +47,11 @@ Recording::Recording(const Profile& profile) {
 
 void Recording::Load(const std::string& path) {
   static_cast<trace::Trace&>(*this) = trace::ReadTrace(path).value();
+  std::erase_if(spans, [this](const trace::Span& span) {
+    if (span.role == trace::Span::Role::kWait) waits.push_back(span);
+    if (span.role == trace::Span::Role::kLease) leases.push_back(span);
+    return span.role != trace::Span::Role::kRange;
+  });
   CHECK(std::ranges::all_of(instructions, [](const trace::Instruction& each) {
     const trace::Times& times = each.times;
     std::vector<double> known = {times.submit.value(), times.dispatch.value()};

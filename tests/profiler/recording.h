@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "support/rig.h"
 #include "trace/trace.h"
@@ -39,6 +40,8 @@ struct Recording : trace::Trace {
   std::string Text(uint32_t name) const { return name != trace::kNone ? names[name] : ""; }
   std::string SupplementOf(std::string_view op) const;  // "x:f32[2,3] axes=[1]"
   const trace::Span& Range(std::string_view name) const;
+
+  std::vector<trace::Span> waits, leases;  // These are taken out of `spans`.
 
  private:
   void Load(const std::string& path);

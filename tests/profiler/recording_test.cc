@@ -14,6 +14,8 @@
 #include <vector>
 
 #include "support/late_backend.h"
+#include "trace/analysis/native_profile.h"
+#include "trace/analysis/observed_job.h"
 
 namespace eagervm::testing {
 namespace {
@@ -58,6 +60,46 @@ TEST_CASE_METHOD(Profiled, "an instruction has five times, a stream and a site",
   CHECK(!recording["held"].times.infer);
   ExpectText(recording.Text(late.stream), "cpu:0/2");
   ExpectText(recording.Text(late.site), "model.py:7");
+}
+
+TEST_CASE_METHOD(Profiled, "a failure is recorded where it happens", "[recording]") {
+  Run(a, {.name = "fails", .writes = {x}}, [] { return absl::DataLossError("bad"); });
+  Run(b, {.name = "poisoned", .reads = {x}}, kNothing);
+  Run(
+      b, {.name = "uninferred", .writes = {y}}, [] { return absl::OutOfRangeError("bad"); },
+      kNothing);
+  ExpectOk(vm->SubmitComputeCallback(
+      vm->rank(), [](const absl::Status&) { return absl::AbortedError("bad"); }));
+  CHECK(!vm->Synchronize().ok());
+  const Recording recording = Stop();
+  ExpectText(recording.Text(recording["fails"].error), "DATA_LOSS");
+  ExpectText(recording.Text(recording["poisoned"].error), "");
+  ExpectText(recording.Text(recording["uninferred"].error), "OUT_OF_RANGE");
+  ExpectText(recording.Text(recording.instructions.back().error), "ABORTED");
+}
+
+TEST_CASE_METHOD(Profiled, "waits, leases and steps give a run its verdict", "[recording]") {
+  for (const uint32_t number : {4, 5}) {
+    const RecordStep step(*vm, number);
+    RecordInput(*vm).End();
+    Run(a, {.name = "work", .writes = {x}}, kNothing);
+    ExpectOk(vm->Wait(x));
+    const Lease lease = vm->Acquire(x, Access::kRead).value();
+    RecordEvent(*vm, "held").End();
+  }
+  const Recording recording = Stop();
+  REQUIRE(recording.waits.size() == 4);
+  ExpectText(recording.waits[0].name + " " + recording.waits[1].name, "Wait Acquire");
+  CHECK(*recording["work"].times.start <= recording.waits[0].end_us);
+  REQUIRE(recording.leases.size() == 2);
+  ExpectText(recording.leases[0].name, "read lease");
+  CHECK(Within(recording.Range("held"), recording.leases[0]));
+  CHECK(recording.instructions.at(0).step == 4);
+  CHECK(recording.instructions.at(1).step == 5);
+  const trace::ObservedRank rank = trace::ObserveRank(trace::ProfileOf(recording).value(), 0);
+  CHECK(rank.steps.size() == 2);
+  CHECK(rank.device.activities == 2);
+  CHECK(rank.breakdown[static_cast<size_t>(trace::Resource::kInput)] > 0);
 }
 
 TEST_CASE_METHOD(Profiled, "what fails has run, and what is skipped is marked", "[recording]") {
@@ -315,8 +357,8 @@ TEST_CASE_METHOD(Rig, "what finds no room is counted exactly", "[recording]") {
     CHECK((kept > 0 && kept < count));
   }
   CHECK(recording.instructions.size() + recording.spans.size() + recording.counters.size() +
-            recording.dropped ==
-        3 * count);
+            recording.waits.size() + recording.dropped ==
+        3 * count + vm->counters().producer_blocks);       // Each of those is a wait.
   CHECK(recording.instructions.size() > max_bytes / 200);  // As the manual says.
   ExpectContains(profile.Table(), std::to_string(profile.dropped()) + " records were dropped");
 }
@@ -331,7 +373,7 @@ TEST_CASE_METHOD(Rig, "the profiler refuses misuse", "[recording]") {
   Sync();
   ExpectCode(vm->StartProfiler(kRoomy), Code::kFailedPrecondition);
   Run(a, {.name = "stopper"}, [this] { return vm->StopProfiler().status(); });
-  ExpectWhy(vm->Synchronize(), "StopProfiler was called from a step or callback");
+  ExpectWhy(vm->Synchronize(), "StopProfiler was called from a step or callback of the same Vm");
   ExpectText(Recording::Stop(*vm).Ops(), "stopper");
   ExpectCode(vm->StopProfiler().status(), Code::kFailedPrecondition);
 }

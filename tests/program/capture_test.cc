@@ -2,6 +2,7 @@
 #include <eagervm/comm.h>
 #include <eagervm/tensor/dlpack.h>
 
+#include <functional>
 #include <stdexcept>
 #include <thread>
 
@@ -188,6 +189,64 @@ TEST_CASE("a placeholder has no use outside its capture", "[capture]") {
   ExpectUsable(lab);
 }
 
+TEST_CASE("a run is refused if it differs in anything that the function read", "[capture]") {
+  const Studio lab;
+  const Tensor x = lab.Iota({2, 2});
+  const Tensors inputs = {lab.Iota({2, 2}),
+                          lab.Iota({2, 2}, DType::kF64),
+                          lab.Iota({1, 4}),
+                          lab.Iota({3, 2}),
+                          lab.Iota({4}),
+                          Get(x.Transpose()),
+                          Get(lab.Iota({3, 2}).Slice(0, 1, 3)),
+                          Get(ops::To(x, Device::Cpu(1)))};
+  // For each input, `+` if it runs and `-` if it is refused, by itself and inside another program.
+  const auto expect = [&](std::string_view expected,
+                          const std::function<void(const Tensor&)>& read) {
+    const Program program = lab.Capture({x}, [&](Inputs in) {
+      read(in[0]);
+      return Double(in);
+    });
+    const Program outer = lab.Capture({x}, [&](Inputs in) { return ops::RunProgram(program, in); });
+    for (const Program& tested : {program, outer}) {
+      std::string outcomes;
+      for (const Tensor& input : inputs)
+        outcomes += ops::RunProgram(tested, {input}).ok() ? '+' : '-';
+      ExpectText(outcomes, std::string(expected));
+    }
+  };
+  using T = const Tensor&;
+  expect("++++++++", [](T in) { Get(ops::Sum(Get(in.Slice(0, 0, 1)))); });
+  expect("+-++++++", [](T in) { in.dtype(); });
+  expect("++---+++", [](T in) { in.shape(); });
+  expect("++++-+++", [](T in) { in.rank(); });
+  expect("+++-++++", [](T in) { in.numel(); });
+  expect("++-+--++", [](T in) { in.strides(); });
+  expect("+++++-++", [](T in) { in.is_contiguous(); });
+  expect("+------+", [](T in) { Get(in.Slice(0, -1, 2)).offset(); });
+  expect("+++++++-", [](T in) { in.device(); });
+  expect("++-+-+++", [](T in) { Get(ops::Sum(in, {0})).shape(); });
+  expect("++---+++", [](T in) { std::thread([&] { in.shape(); }).join(); });
+}
+
+TEST_CASE("a refusal names what the function read, also from a tape", "[capture]") {
+  const Studio lab;
+  Tensor saved;
+  const Program forward = lab.Capture({lab.Iota({4})}, [&](Inputs in) {
+    ThrowIfError(Keep(saved = Get(ops::Relu(in[0]))));
+    return Tensors();
+  });
+  const auto mean = [&](Inputs) {
+    return Tensors{
+        Get(ops::Div(Get(ops::Sum(saved)), Get(ops::Full(*lab.context, {}, saved.numel()))))};
+  };
+  const Program backward = lab.Capture(forward.kept(), mean, {.name = "mean"});
+  Expect(Studio::Run(backward, {lab.Iota({2, 2})})[0], "f32[]", {1.5});
+  ExpectWhy(ops::RunProgram(backward, {lab.Iota({3})}).status(),
+            "mean: the function depended on the number of elements of input 0 when it was "
+            "captured, so that must be 4, and it is 3");
+}
+
 TEST_CASE("a capture within a capture is a program of its own", "[capture]") {
   const Studio lab;
   const Tensor x = lab.Iota({2});
@@ -200,6 +259,26 @@ TEST_CASE("a capture within a capture is a program of its own", "[capture]") {
   });
   Expect(Studio::Run(outer, {x})[0], "f32[2]", {0, 4});
   Expect(Studio::Run(inner, {x})[0], "f32[2]", {0, 2});
+}
+
+TEST_CASE("a function that has seen a refusal runs only on inputs like its examples", "[capture]") {
+  const Studio lab;
+  const bool by_view = GENERATE(false, true);
+  const Tensor four = lab.Iota({4});
+  const Program program = lab.Capture({lab.Iota({3})}, [&](Inputs in) {
+    const ops::Result attempt = by_view ? in[0].Reshape({-1, 2}) : ops::Add(in[0], four);
+    return attempt.ok() ? Results(Tensors{*attempt}) : Double(in);
+  });
+  Expect(Studio::Run(program, {lab.Iota({3})})[0], "f32[3]", {0, 2, 4});
+  ExpectRefused(ops::RunProgram(program, {four}).status(), "depended on the shape");
+}
+
+TEST_CASE("a program's name is not interned", "[capture]") {
+  const Studio lab;
+  const CaptureOptions options = {.name = "request " + std::to_string(7)};
+  CHECK(options.name.owns_text());
+  const Program program = lab.Capture({lab.Iota({2})}, Double, options);
+  ExpectRefused(ops::RunProgram(program, {}).status(), "request 7: it takes 1 inputs");
 }
 
 }  // namespace

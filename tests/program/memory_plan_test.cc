@@ -1,5 +1,5 @@
 // MemoryPlan by itself, on random values and streams.
-#include "program/memory_plan.h"
+#include "tensor/program/memory_plan.h"
 
 #include <algorithm>
 #include <bitset>

@@ -35,8 +35,8 @@ TEST_CASE("later work waits only for the part of a run that it needs", "[order]"
   Expect(ops::Add(out[1], y), "f32[2]", {1, 4});
   Expect(x, "f32[2]", {0, 1});
   ExpectOk(ops::FillInPlace(x, 7));
-  ExpectTimeout(lab.Await(x, kMoment));
-  ExpectTimeout(lab.Await(out[0], kMoment));
+  ExpectTimeout(lab.Await(x, OnceIdle()));
+  ExpectTimeout(lab.Await(out[0], OnceIdle()));
   lab.gate.Open();
   Expect(out[0], "f32[2]", {0, 2});
 }
@@ -47,7 +47,7 @@ TEST_CASE("only the part of a run that needs an input waits for it", "[order]") 
   Lease lease = lab.vm.Acquire(x.object(), Access::kWrite).value();
   const Tensors out = Studio::Run(Fork(lab, "relu"), {x, y});
   Expect(out[1], "f32[2]", {0, 3});
-  ExpectTimeout(lab.Await(out[0], kMoment));
+  ExpectTimeout(lab.Await(out[0], OnceIdle()));
   lease = {};
   Expect(out[0], "f32[2]", {0, 2});
 }
@@ -66,9 +66,9 @@ TEST_CASE("callbacks, barriers and Explain see a run's instructions", "[order]")
   const Tensors later = Studio::Run(quick, {x, x});
   log.Await("ready");
   lab.gate.AwaitArrivals();
-  ExpectTimeout(lab.Await(later[1], kMoment));
+  ExpectTimeout(lab.Await(later[1], OnceIdle()));
   const std::string text = lab.vm.Explain();
-  for (const char* part : {" stall (", "order_test.cc", "stall ahead of it", "the barrier lane"})
+  for (const char* part : {" stall (", "order_test.cc", "stall ahead of it", "the barriers"})
     ExpectContains(text, part);
   ExpectText(log.text(), "inferred ready");
   lab.gate.Open();
@@ -132,6 +132,18 @@ TEST_CASE("poison does not pass between values that share space", "[errors]") {
   }
 }
 
+TEST_CASE("ClearError does not expose an output that was never computed", "[errors]") {
+  const Studio lab;
+  const Tensor x = lab.Iota({2});
+  const Tensors out = Studio::Run(Fork(lab, "flaky"), {x, x});
+  ExpectWhy(lab.vm.Synchronize(), "it broke");
+  ExpectOk(lab.vm.ClearError(out[0].object()));
+  ExpectWhy(out[0].Read<float>().status(), "it broke");
+  Expect(out[1], "f32[2]", {0, 3});
+  ExpectOk(ops::FillInPlace(out[0], 1));
+  Expect(out[0], "f32[2]", {1, 1});
+}
+
 TEST_CASE("a poisoned input spoils what reads it, until it is cleared or replaced", "[errors]") {
   const Studio lab;
   const Tensor x = lab.Iota({2}), y = lab.Iota({2});
@@ -154,6 +166,26 @@ TEST_CASE("a poisoned input spoils what reads it, until it is cleared or replace
   ExpectWhy(lab.Await(x), "bad");
   Studio::Run(fill, {x});
   Expect(x, "f32[2]", {4, 4});
+}
+
+TEST_CASE("on a pool, sharing memory does not make one branch wait for another", "[order]") {
+  const Studio lab;
+  const Tensor x = lab.Iota({2});
+  const Program program = lab.Capture({x}, [&](Inputs in) {
+    const auto times_four = [](const Tensor& value) {
+      const Tensor twice = Get(ops::Add(value, value));
+      return Get(ops::Add(twice, twice));
+    };
+    const Tensor left = times_four(Get(ops::Apply("stall", {{in[0]}})));
+    return Tensors{left, times_four(in[0])};
+  });
+  const StreamGuard guard(
+      *lab.context, lab.vm.NewPool(Device::Cpu(), {.workers = 2, .callers_help = false}).value());
+  const Tensors results = Studio::Run(program, {x});
+  lab.gate.AwaitArrivals();
+  ExpectOk(lab.Await(results[1]));
+  lab.gate.Open();
+  for (const Tensor& result : results) Expect(result, "f32[2]", {0, 4});
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <eagervm/tensor/dlpack.h>
 
 #include "program/studio.h"
+#include "support/sanitizers.h"
 
 namespace eagervm::testing {
 namespace {
@@ -112,6 +113,95 @@ TEST_CASE("intermediates share space, also with the output", "[plans]") {
   const uint64_t allocations = lab.stats().system_allocations;
   for (int run = 0; run < 20; ++run) Studio::Run(chain, {x});
   CHECK(lab.stats().system_allocations <= allocations + 1);
+}
+
+// The streams take turns at making a temporary, which the main stream adds up.
+Program Pipeline(const Studio& lab, const Tensor& example, absl::Span<const Stream> streams,
+                 int length) {
+  return lab.Capture({example}, [&](Inputs in) {
+    const Tensor total = Get(ops::Clone(in[0]));
+    for (int i = 0; i < length; ++i) {
+      ThrowIfError(ops::AddInPlace(total, lab.In(streams[i % streams.size()], "relu", {in[0]})));
+    }
+    return Tensors{Get(ops::Max(total))};
+  });
+}
+
+TEST_CASE("a plan adds waits where that saves much memory", "[plans]") {
+  const Studio lab;
+  constexpr uint64_t kLarge = 64 << 20;
+  const Tensor large = Get(lab.Iota({}).Expand({kLarge / sizeof(float)}));
+  const auto scratch = [&](const Program& program) {
+    return program.PlanFor({large}).value().scratch_bytes;
+  };
+  CHECK(scratch(Pipeline(lab, large, {lab.a}, 200)) <= 3 * kLarge);
+  CHECK(scratch(Pipeline(lab, large, {lab.a, lab.b}, 200)) <= 4 * kLarge);
+
+  std::vector<Stream> streams(40);
+  for (Stream& stream : streams) stream = lab.vm.NewStream(Device::Cpu()).value();
+  const auto branches = [&](size_t count) {
+    return lab.Capture({large}, [&](Inputs in) {
+      Tensors ends;
+      for (const Stream& stream : absl::MakeSpan(streams).first(count)) {
+        const StreamGuard guard(*lab.context, stream);
+        ends.push_back(Get(ops::Sum(Chain(in[0], 1))));
+      }
+      return ends;
+    });
+  };
+  CHECK(branches(4).PlanFor({large}).value().waits == 0);
+  CHECK(scratch(branches(40)) <= 9 * kLarge);
+}
+
+TEST_CASE("a run that fits only if its streams take turns is planned again", "[plans]") {
+  const Studio lab({.memory = {.capacity = 3 * kBytes + 4096}});
+  const Tensor x = Get(ops::Full(*lab.context, {kCount}, 1));
+  const Program program = Pipeline(lab, x, {lab.a, lab.b}, 30);
+  for (int run = 0; run < 3; ++run) Expect(Studio::Run(program, {x})[0], "f32[]", {31});
+  CHECK(program.PlanFor({x}).value().scratch_bytes == 2 * kBytes);
+  CHECK(program.plan_stats().plans == 1);
+}
+
+TEST_CASE("a program may have thousands of parameters, generators and results", "[plans]") {
+  const Studio lab;
+  const int count = Scaled(2000);
+  const Tensor flat = lab.Iota({count});
+  const Program program = lab.Capture({}, [&](Inputs) {
+    Tensors outputs;
+    for (int i = 0; i < count; ++i) {
+      Generator generator(i);
+      const Tensor weight = Get(flat.Slice(0, i, i + 1));
+      outputs.push_back(Get(ops::Add(weight, Get(ops::Uniform(*lab.context, generator, {1})))));
+      ThrowIfError(Keep(Get(flat.Slice(0, i, i + 1))));
+    }
+    return outputs;
+  });
+  CHECK(std::ssize(program.parameters()) == count);
+  const Tensors results = Studio::Run(program, {}, {.keep = true});
+  REQUIRE(std::ssize(results) == 2 * count);
+  for (int i = 0; i < count; i += 97) {
+    Generator generator(i);
+    const Tensor noise = Get(ops::Uniform(*lab.context, generator, {1}));
+    Expect(results[i], "f32[1]", ValuesOf(Get(ops::Add(results[count + i], noise))));
+    Expect(results[count + i], "f32[1]", {static_cast<double>(i)});
+  }
+}
+
+TEST_CASE("a stream that takes a released one's id gets a plan of its own", "[plans]") {
+  const Studio lab;
+  const Tensor x = lab.Iota({2});
+  const Program program =
+      lab.Capture({x}, [](Inputs in) { return Tensors{Get(ops::Add(in[0], in[0]))}; });
+  for (int round = 0; round < 4; ++round) {
+    const Stream stream = lab.vm.NewStream(Device::Cpu()).value();
+    {
+      const StreamGuard guard(*lab.context, stream);
+      Expect(Studio::Run(program, {x})[0], "f32[2]", {0, 2});
+    }
+    ExpectOk(lab.vm.ReleaseStream(stream));
+    ExpectOk(lab.vm.Synchronize());
+  }
+  CHECK(program.plan_stats().misses == 4);
 }
 
 // One step of training a perceptron of two layers, whose weights are inputs.

@@ -178,8 +178,16 @@ std::string CompareRandomProgram(Context& context, unsigned seed,
                                  const RandomProgramOptions& options) {
   std::vector<Stream> streams;
   for (const Device& device : options.devices) {
-    for (int i = 0; i < 2; ++i) streams.push_back(context.vm().NewStream(device).value());
+    for (const int workers : {1, 3}) {
+      Vm& vm = context.vm();
+      streams.push_back(
+          (options.pools ? vm.NewPool(device, {.workers = workers}) : vm.NewStream(device))
+              .value());
+    }
   }
+  std::deque<StreamGuard> guards;
+  for (size_t i = 1; options.pools && i < streams.size(); i += 2)
+    guards.emplace_back(context, streams[i]);
   History eager(context, seed, options, streams), captured(context, seed, options, streams);
   eager.Play(/*captured=*/false);
   captured.Play(/*captured=*/true);

@@ -21,6 +21,7 @@ struct RandomProgramOptions {
   int length = 30;          // In steps, each of a few operators.
   int runs = 6;             // Some repeat the inputs of the one before.
   int64_t large_side = 48;  // Of the largest inputs, on which few operators are brief.
+  bool pools = false;       // Whether the extra streams are pools.
   // If set, some operators fail, the same results must be poisoned, and results are counted here.
   Outcomes* failures = nullptr;
 };

@@ -36,5 +36,13 @@ TEST_CASE("random programs give the same bits under tight limits, and in serial 
   Compare(500, 3, {.vm = {.serial = true}}, {});
 }
 
+TEST_CASE("random programs give the same bits and errors on pools", "[random]") {
+  Outcomes outcomes;
+  Compare(800, 15, {}, {.pools = true});
+  Compare(900, 10, {}, {.pools = true, .failures = &outcomes});
+  Compare(1000, 5, {.memory = {.budget = 4096, .capacity = 2 << 20}}, {.pools = true});
+  CHECK(outcomes.poisoned > 0);
+}
+
 }  // namespace
 }  // namespace eagervm::testing

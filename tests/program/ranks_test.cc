@@ -179,12 +179,13 @@ TEST_CASE("a run holds back an import's deleter only if its transfer is stuck", 
       &deleted,
       [](DLManagedTensor* self) { *static_cast<std::atomic<bool>*>(self->manager_ctx) = true; }};
   const auto board = std::make_shared<Switchboard>();
-  const Gate stall;  // Rank 1 stops between the greeting and the data.
+  const Gate stall;  // Rank 1 stops between the agreement and the data.
   board->before_exchange = [stall, stuck](int rank, size_t bytes_to_send) {
     if (stuck && rank == 1 && bytes_to_send == 0) stall();
   };
   World world = board->Connect({1, 1}, {.comm = {.timeout = kPeerTimeout}});
-  if (stuck) world.ranks[0].comm.timeout = std::chrono::milliseconds(20);
+  // Long enough for the agreement on a busy machine.
+  if (stuck) world.ranks[0].comm.timeout = std::chrono::milliseconds(500);
   Play(std::move(world), [&](Party& party) {
     const Group group = party.GroupOf(party.members);
     if (party.rank == 1) {
@@ -196,7 +197,7 @@ TEST_CASE("a run holds back an import's deleter only if its transfer is stuck", 
           check::Ok(ops::Send(in[0], group, 1));
           return Tensors();
         }));
-    AwaitTrue([&] { return board->BytesSent(1, 0) != 0; });  // So the greeting cannot time out.
+    AwaitTrue([&] { return board->BytesSent(1, 0) != 0; });  // So rank 1 is waiting.
     Must(ops::RunProgram(program, {Must(FromDLPack(*party.context, &managed))}));
     check::That(party.vm.Synchronize().ok() != stuck);
     party.context.reset();

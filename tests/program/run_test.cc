@@ -58,23 +58,22 @@ TEST_CASE("an input that becomes a global tensor must be of the example's kind",
     const auto run = [&](const Tensor& input) {
       return ops::RunProgram(program, {input}).status();
     };
-    ExpectRefused(
-        run(tall),
-        "FromWhole was captured with f32[4, 2] on cpu:0, and cannot take f32[8, 2] on cpu:0");
-    ExpectRefused(run(lab.Iota({4, 2}, DType::kF64)), "cannot take f64[4, 2]");
-    ExpectRefused(run(there), "cannot take f32[4, 2] on cpu:1");
+    ExpectRefused(run(tall), "must be [4, 2], and it is [8, 2]");
+    ExpectRefused(run(lab.Iota({4, 2}, DType::kF64)), "must be f32, and it is f64");
+    Expect(Studio::Run(program, {there})[1], "f32[2, 2]", {4, 5, 6, 7});
     Expect(Studio::Run(program, {Get(tall.Slice(0, 0, 8, 2))})[1], "f32[2, 2]", {8, 9, 12, 13});
   }
   ExpectRefused(
       Program::Capture(*lab.context, {}, [&](Inputs) { return nesting({tall}); }).status(),
-      "cannot take f32[8, 2]");
+      "it is [8, 2]");
 
   const Program shards = lab.Capture({x, there}, [&](Inputs in) {
     const auto joined =
         GlobalTensor::FromShards(*lab.context, in, {DType::kF32, {8, 2}}, both, split).value();
     return joined.ToGlobal(both, global::Layout::Split(1)).value().shards();
   });
-  ExpectRefused(ops::RunProgram(shards, {tall, there}).status(), "FromShards was captured with");
+  ExpectRefused(ops::RunProgram(shards, {tall, there}).status(), "the shape of input 0");
+  ExpectRefused(ops::RunProgram(shards, {x, x}).status(), "the device of input 1");
   Expect(Studio::Run(shards, {x, there})[0], "f32[8, 1]", {0, 2, 4, 6, 0, 2, 4, 6});
 }
 
@@ -124,12 +123,30 @@ TEST_CASE("an imported input is deleted after its last use in a run", "[runs]") 
   const Program program = lab.Capture(
       {lab.Iota({2})}, [&](Inputs in) { return Tensors{lab.In(lab.a, "stall", {in[0]})}; });
   const Tensor copy = Studio::Run(program, {foreign.Import(lab)})[0];
-  ExpectTimeout(lab.Await(copy, kMoment));
+  ExpectTimeout(lab.Await(copy, OnceIdle()));
   CHECK(foreign.deleted == 0);
   lab.gate.Open();
   lab.Sync();
   CHECK(foreign.deleted == 1);
   Expect(copy, "f32[2]", {1, 2});
+}
+
+TEST_CASE("a run neither writes a read-only input nor returns a writable view of it", "[runs]") {
+  const Studio lab;
+  const Tensor x = lab.Iota({2});
+  // An expanded tensor is exported as read-only.
+  DLManagedTensorVersioned* exported = ToDLPackVersioned(Get(x.Expand({2, 2}))).value();
+  const Tensor frozen = Get(Get(FromDLPack(*lab.context, exported)).Slice(0, 0, 1));
+  const Program view =
+      lab.Capture({x}, [](Inputs in) { return Tensors{Get(in[0].Slice(0, 0, 1))}; });
+  CHECK_FALSE(Studio::Run(view, {x})[0].is_read_only());
+  CHECK(Studio::Run(view, {frozen})[0].is_read_only());
+  const Program fill = lab.Capture({x}, [](Inputs in) {
+    ThrowIfError(ops::FillInPlace(in[0], 7));
+    return Tensors();
+  });
+  ExpectRefused(ops::RunProgram(fill, {frozen}).status(), "read-only");
+  Expect(x, "f32[2]", {0, 1});
 }
 
 TEST_CASE("inputs of different types may overlap at any offset", "[runs]") {
@@ -227,7 +244,7 @@ TEST_CASE("an operator of one's own draws from a generator, eagerly and at each 
   const Tensors second = Studio::Run(program, {lab.Iota({3})});
   Expect(second[0], "i64[3]", {6, 7, 8});
   Expect(second[1], "i64[3]", {9, 10, 11});
-  Expect(second[2], "i64[2]", {2, 3});
+  Expect(second[2], "i64[2]", {0, 1});
   CHECK(generator.Take(0) == 12);
 }
 
@@ -318,6 +335,31 @@ TEST_CASE("a run outlives its program, and a program its Context", "[runs]") {
   ExpectCode(ops::RunProgram(program, {x}).status(), Code::kFailedPrecondition);
   ExpectCode(program.PlanFor({x}).status(), Code::kFailedPrecondition);
   ExpectContains(program.ToString(), "stall(%0)");
+}
+
+TEST_CASE("a generator starts afresh at each run only if it ended with the function", "[runs]") {
+  const Studio lab;
+  ExpectOk(lab.context->Register(DeclareTickets()));
+  std::optional<Generator> lasting;
+  const auto function = [&](Inputs in) {
+    if (!lasting) lasting.emplace(1);
+    Generator own(1);
+    Tensors outputs;
+    for (Generator* generator : {&own, &*lasting, &own}) {
+      own.Take(10);
+      outputs.push_back(Get(ops::Apply("tickets", {{in[0]}, {}, {}, generator})));
+    }
+    return outputs;
+  };
+  const Tensor x = lab.Iota({2});
+  const Program inner = lab.Capture({x}, function);
+  const Program outer = lab.Capture({x}, [&](Inputs in) { return Studio::Run(inner, in); });
+  for (const double first : {0, 2, 4, 6}) {
+    const Tensors results = Studio::Run(first < 4 ? inner : outer, {x});
+    Expect(results[0], "i64[2]", {10, 11});
+    Expect(results[1], "i64[2]", {first, first + 1});
+    Expect(results[2], "i64[2]", {32, 33});
+  }
 }
 
 }  // namespace

@@ -3,15 +3,19 @@
 usage: files_test.py Outputs REPLAY EXAMPLES_DIR
        files_test.py Recorded REPLAY EXAMPLES_DIR TRAIN_MLP
 """
+import itertools
 import json
 import os
 import pathlib
+import resource
+import signal
 import subprocess
 import sys
 import tempfile
 import unittest
 from xml.etree import ElementTree
 
+HEADER = {"format": "eagervm-trace", "version": 1}
 SVG = "{http://www.w3.org/2000/svg}"
 
 
@@ -27,7 +31,7 @@ class InFolder(unittest.TestCase):
 
     def write(self, records, name="trace.jsonl"):
         path = self.folder / name
-        lines = [{"format": "eagervm-trace", "version": 1}, *records]
+        lines = [HEADER, *records]
         path.write_text("".join(json.dumps(line) + "\n" for line in lines))
         return path
 
@@ -116,9 +120,10 @@ class Outputs(InFolder):
         trace = self.write([{"op": "a"}])
         before = trace.read_bytes()
         (self.folder / "link").symlink_to(trace)
-        for command in ("convert", "timeline"):
+        os.link(trace, self.folder / "hard")
+        for command, name in itertools.product(("convert", "timeline"), ("link", "hard")):
             for inputs in ([trace], [EXAMPLES / "traces/tiny_views.et.json.gz", "--profile", trace]):
-                result = replay(command, *inputs, "-o", self.folder / "link")
+                result = replay(command, *inputs, "-o", self.folder / name)
                 self.assertEqual(result.returncode, 1)
                 self.assertIn("would overwrite an input", result.stderr)
         self.assertEqual(trace.read_bytes(), before)
@@ -135,7 +140,75 @@ class Outputs(InFolder):
 
     def test_standard_output_gets_the_file_alone(self):
         trace = self.write([{"op": "a"}])
-        self.assertEqual(replay("convert", trace, "-o", "/dev/stdout").stdout, trace.read_text())
+        (self.folder / "link").symlink_to("/dev/stdout")
+        for output in ("/dev/stdout", self.folder / "link"):
+            lines = replay("convert", trace, "-o", output).stdout.splitlines()
+            self.assertEqual([json.loads(line) for line in lines], [HEADER, {"op": "a"}])
+
+    def test_no_command_obeys_eagervm_trace(self):
+        trace = self.write([{"op": "a", "duration_us": 1}], "run.jsonl")
+        second = self.write([{"op": "a"}], "run.2.jsonl")
+        before = {path: path.read_bytes() for path in (trace, second)}
+        for command in (["whatif"], ["run"], ["run", "--timed"], ["timeline", "-o", os.devnull]):
+            subprocess.run([REPLAY, *command, trace], check=True, stdout=subprocess.DEVNULL,
+                           env={**os.environ, "EAGERVM_TRACE": str(trace)})
+            self.assertEqual({path: path.read_bytes() for path in self.folder.iterdir()}, before)
+
+    def test_a_report_is_not_appended_to_an_input(self):
+        trace = self.write([{"op": "a"}])
+        before = trace.read_bytes()
+        with trace.open("a") as appended:
+            result = subprocess.run([REPLAY, "analyze", trace], stdout=appended,
+                                    stderr=subprocess.DEVNULL)
+        self.assertEqual((result.returncode, trace.read_bytes()), (1, before))
+
+    def test_an_output_may_have_a_long_name_or_be_a_link_to_nothing(self):
+        trace = self.write([{"op": "a"}])
+        (self.folder / "inner").mkdir()
+        (self.folder / "inner/second").symlink_to("target")
+        (self.folder / "first").symlink_to("inner/second")
+        for name, written in (("x" * 255, "x" * 255), ("first", "inner/target")):
+            self.report("convert", trace, "-o", self.folder / name)
+            self.assertEqual(self.report("analyze", self.folder / written)["instructions"], 1)
+        self.assertTrue((self.folder / "first").is_symlink())
+        (self.folder / "loop").symlink_to("loop")
+        self.assertEqual(replay("convert", trace, "-o", self.folder / "loop").returncode, 1)
+
+    def test_an_output_keeps_its_mode(self):
+        trace = self.write([{"op": "a"}])
+        old = self.write([], "old.jsonl")
+        for mode in (0o666, 0o600, 0o750):
+            old.chmod(mode)
+            self.report("convert", trace, "-o", old)
+            self.assertEqual(old.stat().st_mode & 0o777, mode)
+
+    def test_a_process_that_is_killed_while_it_writes_leaves_nothing(self):
+        trace = self.write({"op": "a"} for _ in range(1000))
+        old = self.write([], "old.jsonl")
+        before = old.read_bytes()
+
+        def limit_files():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+        result = subprocess.run([REPLAY, "convert", trace, "-o", old], preexec_fn=limit_files)
+        self.assertEqual(result.returncode, -signal.SIGXFSZ)
+        self.assertEqual((set(self.folder.iterdir()), old.read_bytes()), ({trace, old}, before))
+
+    def test_an_arrow_comes_from_each_stream_that_wrote_a_range(self):
+        rows = [{"op": "a", "stream": f"s{i % 3}", "start_us": i, "end_us": i + 1,
+                 "writes": [{"object": "x", "begin": i, "end": i + 1}]} for i in range(20)]
+        read = {"op": "b", "stream": "s0", "reads": ["x"], "start_us": 20, "end_us": 21}
+        self.report("timeline", self.write([*rows, read]), "-o", self.folder / "out.json")
+        events = json.loads((self.folder / "out.json").read_text())["traceEvents"]
+        self.assertEqual(sorted(event["ts"] for event in events if event["ph"] == "s"), [17, 19])
+
+    def test_a_timeline_avoids_what_perfetto_drops(self):
+        trace = self.write([{"op": "a\\", "start_us": 0.0006, "end_us": 1.0012},
+                            {"op": "b", "start_us": 1.0012, "end_us": 2}])
+        self.assertEqual([each[1:4] for each in self.slices(trace)],
+                         [("a\\", 0.001, 1), ("b", 1.001, 0.999)])
+        self.assertNotIn("\\\\", (self.folder / "out.json").read_text())
 
 
 class Recorded(InFolder):

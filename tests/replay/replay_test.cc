@@ -9,8 +9,8 @@
 #include "replay/checksum.h"
 #include "replay/random_trace.h"
 #include "replay/report.h"
-#include "replay/stream_plan.h"
 #include "support/catch.h"
+#include "trace/analysis/plan.h"
 #include "trace/files.h"
 
 namespace eagervm::testing {
@@ -34,6 +34,10 @@ Trace MakeTrace(std::vector<Instruction> instructions) {
   trace.instructions = std::move(instructions);
   trace.num_storages = 8;
   return trace;
+}
+
+std::vector<int> StreamsOf(const Trace& trace, int streams) {
+  return MakePlan(trace::Job::Create({&trace, 1}).value(), {streams}).stream_of[0];
 }
 
 bool MatchesSerial(const Trace& trace, const std::vector<size_t>& order) {
@@ -77,12 +81,10 @@ TEST_CASE("of all orders, exactly those that respect the dependencies match") {
 }
 
 TEST_CASE("chains keep their stream and independent work spreads") {
-  const Trace trace = MakeTrace({Op({}, {0}), Op({}, {1}), Op({}, {}), Op({1}, {2}), Op({1}, {3}),
-                                 Op({0, 2}, {4}), Op({}, {5})});
-  const Dependencies dependencies(trace);
-  constexpr int kControl = replay::kControlStream;
-  CHECK(replay::PlanStreams(trace, dependencies, 3) == std::vector{0, 1, kControl, 1, 2, 1, 0});
-  CHECK(replay::PlanStreams(trace, dependencies, 1) == std::vector{0, 0, kControl, 0, 0, 0, 0});
+  const Trace trace =
+      MakeTrace({Op({}, {0}), Op({}, {1}), Op({0}, {2}), Op({1}, {3}), Op({2, 3}, {4})});
+  CHECK(StreamsOf(trace, 2) == std::vector{0, 1, 0, 1, 0});
+  CHECK(StreamsOf(trace, 1) == std::vector{0, 0, 0, 0, 0});
 }
 
 TEST_CASE("a long random trace is verified on the VM") {
@@ -90,7 +92,7 @@ TEST_CASE("a long random trace is verified on the VM") {
   const bool everything = GENERATE(false, true);
   const Trace trace = RandomTrace(5000, streams, {everything, everything, everything});
   const absl::StatusOr<replay::ReplayResult> result =
-      replay::Replay(trace, {replay::PlanStreams(trace, Dependencies(trace), streams)});
+      replay::Replay(trace, {StreamsOf(trace, streams)});
   REQUIRE(result.ok());
   CHECK(result->verified);
 }

@@ -26,6 +26,9 @@ void CountFeatures(const Player& player, const Counters& counters, Counts& count
         [](const Op& op) { return !std::ranges::all_of(op.writes, &Part::whole); });
   steps("steps that resolve", [](const Op& op) { return !op.resolves.empty(); });
   steps("steps on a device", [](const Op& op) { return IsDeviceStream(op.stream); });
+  steps("steps on a pool", [](const Op& op) { return IsPool(op.stream); });
+  steps("steps with a priority", [](const Op& op) { return op.priority != 0; });
+  steps("steps that ask to run on the caller", [](const Op& op) { return op.on_caller; });
   steps("steps of schedules", [](const Op& op) { return op.planned; });
   steps("steps with a Completion", [](const Op& op) { return op.defers; });
   steps("steps that fail", [](const Op& op) { return op.compute_fails; });
@@ -64,7 +67,7 @@ std::string RunCore(const std::vector<Op>& ops, uint64_t seed, uint64_t order, C
   const std::vector<Stream> streams = NewRandomStreams(*vm, seed, backend->type(), devices.count);
   // The scheduler's shortest paths are closed to recorded instructions.
   const bool recorded = seed % 7 != 0;
-  if (recorded) StartRecording(*vm, 4096 + 256 * ops.size());
+  if (recorded) StartRecording(*vm, 8192 + 1024 * ops.size());
 
   Player player(devices, *vm, streams, ops, /*simulated=*/true);
   player.Run();
@@ -92,8 +95,8 @@ std::vector<Op> SimplerOps(const Op& op) {
       }
     }
   }
-  for (const auto flag : {&Op::brief, &Op::infer_fails, &Op::compute_fails, &Op::throws,
-                          &Op::planned, &Op::allocates, &Op::defers}) {
+  for (const auto flag : {&Op::brief, &Op::on_caller, &Op::infer_fails, &Op::compute_fails,
+                          &Op::throws, &Op::planned, &Op::allocates, &Op::defers}) {
     if (op.*flag) variants.emplace_back(op).*flag = false;
   }
   if (op.has_infer && !op.infer_fails) variants.emplace_back(op).has_infer = false;

@@ -1,6 +1,6 @@
 simulation_include = [include_directories('..'), private_include]
 lazy_backend_lib = static_library('lazy-backend', 'lazy_backend.cc',
-  include_directories: simulation_include, dependencies: eagervm_dep)
+  include_directories: simulation_include, dependencies: [light_dep, eagervm_dep])
 simulation_sources = ['mode_test.cc']
 simulation_deps = [rig_dep, spdlog_dep]
 simulation_tags = ['mode']
@@ -11,12 +11,12 @@ if build_tools and build_tensor
   core_programs_lib = static_library('core-programs', 'core_programs.cc', 'recording.cc',
     include_directories: simulation_include,
     link_with: [lazy_backend_lib, random_player_lib],
-    dependencies: [eagervm_dep, analysis_dep, spdlog_dep])
+    dependencies: [medium_dep, eagervm_dep, analysis_dep, spdlog_dep])
   tensor_programs_lib = static_library('tensor-programs',
     'tensor_programs.cc', '../program/random_function.cc',
     include_directories: simulation_include,
     link_with: core_programs_lib,
-    dependencies: [tensor_dep, fmt_dep])
+    dependencies: [medium_dep, tensor_dep, fmt_dep])
   programs_dep = declare_dependency(link_with: tensor_programs_lib,
     include_directories: simulation_include,
     dependencies: [tensor_dep, analysis_dep, spdlog_dep])
@@ -25,7 +25,7 @@ if build_tools and build_tensor
   simulation_tags += ['core', 'tensor', 'shrinking']
 
   soak_exe = executable('simulation_soak', 'soak_main.cc', 'soak_threads.cc',
-    dependencies: programs_dep)
+    dependencies: [medium_dep, programs_dep])
   test('simulation-soak', find_program('soak'),
     args: [soak_exe, '--programs', '200', '--instructions', '1000000', '--seed', '1000000'],
     timeout: 300)

@@ -145,17 +145,17 @@ TEST_CASE("a simulated producer is held to the limits", "[mode]") {
   CHECK(most == 3);
 }
 
-TEST_CASE("a simulated submission that can find no room is refused", "[mode]") {
+TEST_CASE("the holder of a lease passes the limits in a simulation too", "[mode]") {
   const bool by_bytes = GENERATE(false, true);
   const auto program = [](Rig& rig) {
     Lease lease = rig.vm->Acquire(rig.x, Access::kWrite).value();
     rig.Run(rig.a, {.reads = {rig.x}, .bytes = 10}, rig.log("a"));
-    ExpectTimeout(rig.vm->Submit(rig.a, {.bytes = 10}, rig.log("b")));
+    rig.Run(rig.a, {.bytes = 10}, rig.log("b"));
     lease.Release();
     rig.Run(rig.a, {.bytes = 10}, rig.log("c"));
   };
   CHECK(OrdersOf(program, by_bytes ? VmOptions{.max_bytes_in_flight = 15}
-                                   : VmOptions{.max_in_flight = 1}) == Orders{"ac"});
+                                   : VmOptions{.max_in_flight = 1}) == Orders{"abc"});
 }
 
 TEST_CASE("simulated steps overflow the limit, and may not wait", "[mode]") {

@@ -1,7 +1,7 @@
 // Checks a property of random programs in a simulation, and shrinks a program that lacks it.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdint>

@@ -1,7 +1,7 @@
 #include "simulation/recording.h"
 
 #include <eagervm/profiler.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <spdlog/logger.h>
 
 #include "trace/analysis/check.h"

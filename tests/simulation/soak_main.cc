@@ -1,5 +1,5 @@
 // One part of the soak test. The script `soak` runs them all.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <malloc.h>
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 #include "simulation/soak_threads.h"
 
 #include <eagervm/eagervm.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/base_sink.h>
 #include <unistd.h>
@@ -144,9 +144,10 @@ class Producer {
     for (uint64_t& cell : slot.serial.cells) cell = Draw();
     auto value = std::make_unique<Value>(slot.serial);
     slot.value = value.get();
-    slot.object = vm_.NewObject({.on_release = [&plant = plant_, value = std::move(value)] {
-      plant.checksum += value->Sum();
-    }});
+    slot.object =
+        vm_.NewObject({.on_release = [&plant = plant_,
+                                      value = std::move(value)] { plant.checksum += value->Sum(); },
+                       .brief = Draw() % 2 == 0});
     ++counts["objects made and dropped"];
   }
 
@@ -161,7 +162,14 @@ class Producer {
     const auto step = [in = &from.value->cells[i], out = &to.value->cells[j], bits] {
       *out = Stir(*out, Stir(*in, bits));
     };
-    Require(vm_.Submit(stream, {.reads = {input}, .writes = {output}, .brief = brief}, step).ok());
+    Require(vm_.Submit(stream,
+                       {.reads = {input},
+                        .writes = {output},
+                        .brief = brief,
+                        .priority = (bits >> 40) % 64 == 0,
+                        .on_caller = (bits >> 48) % 512 == 0},
+                       step)
+                .ok());
     to.serial.cells[j] = Stir(to.serial.cells[j], Stir(from.serial.cells[i], bits));
   }
 
@@ -228,7 +236,7 @@ class Producer {
     }
     counts["brief steps"] += brief;
     counts["steps on ranges"] += ranged;
-    counts["steps on a look-ahead stream"] += ahead;
+    counts["steps on a look-ahead stream or a pool"] += ahead;
   }
 
   Plant& plant_;
@@ -260,6 +268,7 @@ bool SoakThreads(uint64_t seed, uint64_t instructions) {
     plant.streams.push_back(vm.NewStream(Device::Cpu(), {.look_ahead = look_ahead}).value());
   }
   plant.streams.push_back(vm.NewStream(Device::Cpu(1)).value());
+  plant.streams.push_back(vm.NewPool(Device::Cpu(), {.workers = 3}).value());
   const auto start = std::chrono::steady_clock::now();
   std::deque<Producer> producers;
   {

@@ -26,7 +26,7 @@ constexpr const char* kStepNames[] = {
     "updates of views", "resolved shapes", "failing steps", "functions",          "programs",
     "collectives",      "replacements",    "reads",         "asynchronous reads", "leases",
     "callbacks",        "barriers",        "cancellations", "shutdowns"};
-constexpr int kStreamsEach = 4;  // The last looks ahead.
+constexpr int kStreamsEach = 6;  // The last three are one that looks ahead, and two pools.
 constexpr int64_t kSide = kLeastSide;
 
 // Refuses now and then, once it has a period.
@@ -56,6 +56,7 @@ struct Record {
   std::deque<Reading> readings;
   std::set<size_t> refused;  // Steps that an error ended at a call.
   bool cancelled = false;
+  uint64_t copies = 0;  // The asynchronous reads that were accepted. Each is an instruction.
 };
 
 // One of the two runs. They draw the same numbers.
@@ -106,9 +107,10 @@ Performance::Performance(ContextOptions options, Record& record, const std::set<
   context_ = Context::Create(std::move(options)).value();
   for (int i = 0; i < kStreamsEach; ++i) {
     for (const Device& device : devices_) {
-      const StreamOptions kind = {.look_ahead = i == kStreamsEach - 1 ? 8 : 0};
+      const StreamOptions kind = {.look_ahead = i == 3 ? 8 : 0};
       streams_.push_back(i == 0 || serial_ ? context_->CurrentStream(device).value()
-                                           : vm().NewStream(device, kind).value());
+                         : i > 3 ? vm().NewPool(device, {.workers = i == 4 ? 1 : 3}).value()
+                                 : vm().NewStream(device, kind).value());
     }
   }
   for (Tensors* tensors : {&pool_, &originals_}) {
@@ -153,10 +155,15 @@ void Performance::Read(const Tensor& tensor, bool wait) {
     const auto values = tensor.Read<float>();
     return note(values.status(), values.value_or(std::vector<float>()));
   }
-  ThrowIfError(tensor.ReadAsync([note](const absl::StatusOr<TensorView>& view) {
+  const absl::Status status = tensor.ReadAsync([note](const absl::StatusOr<TensorView>& view) {
     if (!view.ok()) return note(view.status(), {});
     note(view.status(), {view->As<float>(), static_cast<size_t>(view->numel())});
-  }));
+  });
+  record_.copies += status.ok() ? 1 : 0;
+  // The copy counts against the capacity. A read that waits needs no such room.
+  if (!scarce_ || !absl::IsResourceExhausted(status)) return ThrowIfError(status);
+  record_.readings.pop_back();
+  Read(tensor, /*wait=*/true);
 }
 
 // Only the last call changes the pool, so one that is refused has changed nothing.
@@ -337,7 +344,7 @@ std::string RunTensors(const TensorSteps& steps, uint64_t seed, uint64_t order, 
       const bool recorded = seed % 7 != 0;  // As at the core level.
       if (recorded) StartRecording(simulated.vm(), 512 << 10);
       simulated.Play(steps, counts);
-      std::string wrong = recorded ? CheckRecording(simulated.vm(), kRandomInputs, counts) : "";
+      std::string wrong = recorded ? CheckRecording(simulated.vm(), trial.copies, counts) : "";
       if (!wrong.empty()) return wrong;
     }
     if (heap != nullptr && heap->live != 0) return "memory is left after the Context has gone";

@@ -9,32 +9,36 @@ from sources import files_in, finish, includes_of
 # Each layer, with its folders and files. The longest match decides, and a file with none is a fault.
 # A name that ends in "/*" stands for the files directly in that folder.
 LAYERS = {
-    "vm": ["src/vm", "src/*", "include/eagervm/*", "include/eagervm/internal"],
-    "memory": ["src/memory", "include/eagervm/tensor/memory.h"],
-    "tensor": ["src/tensor", "include/eagervm/tensor", "include/eagervm/tensor.h"],
-    "comm": ["src/comm", "include/eagervm/comm"],
-    "global": ["src/global", "include/eagervm/global", "include/eagervm/comm.h"],
-    "program": ["src/program", "include/eagervm/program", "include/eagervm/program.h"],
+    "common": ["src/pch", "src/*", "include/eagervm/*", "include/eagervm/internal"],
+    "vm/base": ["src/vm/base"],
+    "vm/errors": ["src/vm/errors"],
+    "vm/run": ["src/vm/run"],
+    "vm/order": ["src/vm/order"],
+    "vm/threads": ["src/vm/threads"],
+    "vm/api": ["src/vm/api"],
+    "tensor/memory": ["src/tensor/memory", "include/eagervm/tensor/memory.h"],
+    "tensor/ops": ["src/tensor/ops", "include/eagervm/tensor", "include/eagervm/tensor.h"],
+    "tensor/comm": ["src/tensor/comm", "include/eagervm/comm"],
+    "tensor/global": ["src/tensor/global", "include/eagervm/global", "include/eagervm/comm.h"],
+    "tensor/program": ["src/tensor/program", "include/eagervm/program", "include/eagervm/program.h"],
+    "tensor": ["src/tensor/*"],
     "trace": ["src/trace"],
+    "profile": ["src/profile"],
     "backend": [
         "src/backend",
         "include/eagervm/cuda",
         "include/eagervm/mpi.h",
         "include/eagervm/nccl.h",
     ],
-    "tools": ["src/replay", "bench"],
-}
-
-# Files that belong to an earlier layer than their folder does, and are held to that layer's rule.
-PLACED = {
-    # A collective is an operator, so the dispatcher knows its group and a Context its transports.
-    "include/eagervm/comm/group.h": "tensor",
-    "include/eagervm/comm/transport.h": "tensor",
-    "include/eagervm/comm/types.h": "tensor",
+    "tools": ["src/replay", "src/framework", "bench"],
+    "torch": ["src/torch"],
+    # Neither of these is installed, and nothing that is may include them.
+    "examples": ["docs/examples"],
+    "comparison": ["bench/peers"],
 }
 
 ORDER = list(LAYERS)
-LAYER_AT = {place: layer for layer, places in LAYERS.items() for place in places} | PLACED
+LAYER_AT = {place: layer for layer, places in LAYERS.items() for place in places}
 
 
 def layer_of(path):
@@ -64,6 +68,8 @@ def faults_of(root, path):
         other = layer_of(target)
         if path.parts[0] == "include" and target.parts[0] != "include":
             yield f"{path} is public, and includes the private {target}"
+        elif layer == "torch" and other != layer and target.parts[0] != "include":
+            yield f"{path} is an embedder, and includes the private {target}"
         elif other is None or ORDER.index(other) > ORDER.index(layer):
             yield f"{path} ({layer}) includes {target} ({other or 'no layer'})"
 

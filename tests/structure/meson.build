@@ -11,9 +11,10 @@ alone_args += [include_dir, cpp.cmd_array(), build_cuda ? '-isystem' + toolkit_d
 
 checks = {
   'alone': alone_args,
+  'cases': meson.project_build_root(),
   'headers': include_dir,
   'layers': meson.project_source_root(),
-  'self_test': cpp.cmd_array(),
+  'self_test': [executable('sample_cases', 'sample_cases.cc', dependencies: test_dep), cpp.cmd_array()],
 }
 if get_option('default_library') != 'static'
   checks += {'exports': [include_dir, eagervm_lib,

@@ -1,12 +1,16 @@
-"""Plants faults in a small tree, and expects each check to name them.  usage: self_test.py CXX..."""
+"""Plants faults in a small tree, and expects each check to name them.
 
+usage: self_test.py SAMPLE_CASES CXX...
+"""
+
+import json
 import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
 
-CXX = sys.argv[1:]
+PROGRAM, CXX = str(Path(sys.argv[1]).resolve()), sys.argv[2:]
 HEADER = "include/eagervm/vm.h"
 SOUND = {
     HEADER: """// Thread-safe.
@@ -20,11 +24,11 @@ class Vm {
 };
 }
 """,
-    "src/vm/vm.cc": """#include <eagervm/vm.h>
+    "src/vm/api/vm.cc": """#include <eagervm/vm.h>
 eagervm::Vm::~Vm() = default;
 int eagervm::Vm::Run(int times) { return times; }
 """,
-    "src/tensor/layout.h": "#include <eagervm/vm.h>\n",
+    "src/tensor/ops/layout.h": "#include <eagervm/vm.h>\n",
 }
 
 
@@ -58,26 +62,26 @@ class Checks(unittest.TestCase):
     def exports(self, script, soname="libx.so.0.1"):
         (self.root / "x.map").write_text(script)
         link = ["-shared", "-fPIC", f"-Wl,-soname,{soname},--version-script=x.map", "-o", "libx.so"]
-        subprocess.run([*CXX, "-Iinclude", "src/vm/vm.cc", *link], cwd=self.root, check=True)
+        subprocess.run([*CXX, "-Iinclude", "src/vm/api/vm.cc", *link], cwd=self.root, check=True)
         return ["exports.py", "include", "libx.so"]
 
     def test_layers(self):
         command = ["layers.py", "."]
         self.expect(command)
-        self.append("src/vm/a.cc", '#include "tensor/layout.h"')
-        self.append("src/vm/b.cc", '#include "../tensor/layout.h"')
-        self.append("include/eagervm/comm/collectives.h", '#include "tensor/layout.h"')
+        self.append("src/vm/api/a.cc", '#include "tensor/ops/layout.h"')
+        self.append("src/vm/api/b.cc", '#include "../../tensor/ops/layout.h"')
+        self.append("include/eagervm/comm/collectives.h", '#include "tensor/ops/layout.h"')
         self.append(HEADER, "#include <eagervm/comm/collectives.h>")
-        self.append("include/eagervm/comm/group.h", "#include <eagervm/comm/collectives.h>")
         self.append("src/new/c.cc", "")
+        self.append("src/torch/d.cc", '#include "tensor/ops/layout.h"')
         self.expect(
             command,
-            "a.cc (vm) includes src/tensor/layout.h (tensor)",
-            "b.cc (vm) includes src/tensor/layout.h (tensor)",
+            "a.cc (vm/api) includes src/tensor/ops/layout.h (tensor/ops)",
+            "b.cc (vm/api) includes src/tensor/ops/layout.h (tensor/ops)",
             "collectives.h is public, and includes the private",
-            "vm.h (vm) includes include/eagervm/comm/collectives.h (comm)",
-            "group.h (tensor) includes",
+            "vm.h (common) includes include/eagervm/comm/collectives.h (tensor/comm)",
             "c.cc is in no layer",
+            "d.cc is an embedder, and includes the private",
         )
 
     def test_headers(self):
@@ -103,7 +107,7 @@ class Checks(unittest.TestCase):
         self.expect(self.exports(everything))
         self.append(HEADER, "namespace eagervm { void Stop(); }  // Not Secret().")
         self.append(
-            "src/vm/vm.cc",
+            "src/vm/api/vm.cc",
             "namespace eagervm { void Secret() {} void Run() {} void Stop() {} void Stop(int) {} }\n"
             "namespace absl { template <class T> void Leak() {} template void Leak<int>(); }",
         )
@@ -111,12 +115,29 @@ class Checks(unittest.TestCase):
         self.expect(self.exports(everything), *(f"{name} is in no public" for name in leaks))
 
     def test_versions(self):
-        self.append("src/vm/vm.cc", "namespace eagervm { void Secret() {} }")
+        self.append("src/vm/api/vm.cc", "namespace eagervm { void Secret() {} }")
         script = "EAGERVM_0.1 { global: *3Run*; local: *; }; EAGERVM_PRIVATE { global: %s; };"
         self.expect(self.exports(script % "*Secret*"))
         self.expect(self.exports(script % "*VmD0*"), "~Vm() does not belong in EAGERVM_PRIVATE")
         self.expect(self.exports(script % "*Secret*", "libx.so.0.2"), "lacks the version")
         self.expect(self.exports(script % "*Secret*", "libx.so"), "has no versioned soname")
+
+    def test_cases(self):
+        def listing(*selections):
+            tests = [{"name": "t", "cmd": [PROGRAM, *selection]} for selection in selections]
+            targets = [{"type": "executable", "name": "program", "filename": [PROGRAM]}]
+            (self.root / "meson-info").mkdir(exist_ok=True)
+            (self.root / "meson-info/intro-tests.json").write_text(json.dumps(tests))
+            (self.root / "meson-info/intro-targets.json").write_text(json.dumps(targets))
+            return ["cases.py", "."]
+
+        self.expect(listing([], ["[.]"]))
+        self.expect(listing(["--warn", "NoAssertions", "~[red]"], ["hidden"]))
+        self.expect(listing([]), ": hidden")
+        self.expect(listing(), ": hidden", ": tagged", ": untagged")
+        self.expect(listing(["[red],[.]"]), ": untagged")
+        self.expect(listing([], ["[.],[rde]"]), "t names [rde]")
+        self.expect(listing([], ["[.]"], ["hiden"]), "t selects no case")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,47 @@
 #include "support/rig.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <condition_variable>
+#include <filesystem>
+#include <fstream>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 
 namespace eagervm::testing {
+namespace {
+
+// How often each other thread has gone to sleep, or nothing if one of them is not idle.
+std::optional<std::string> SleepsOfIdleThreads() {
+  std::string sleeps;
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name, call, argument, timeout;
+    std::ifstream(thread.path() / "comm") >> name;
+    if (thread.path().filename() == std::to_string(gettid()) || name == "test-watchdog") continue;
+    std::ifstream(thread.path() / "syscall") >> call >> argument >> argument >> argument >> timeout;
+    if (call == "running" || (call == std::to_string(SYS_futex) && timeout != "0x0")) return {};
+    std::ifstream status(thread.path() / "status");
+    for (std::string line; std::getline(status, line);) {
+      if (line.starts_with("voluntary_ctxt_switches")) sleeps += line;
+    }
+  }
+  return sleeps;
+}
+
+}  // namespace
+
+Deadline OnceIdle() {
+  // One look is not enough: a thread may wake one that has been looked at, and then sleep.
+  std::optional<std::string> before;
+  AwaitTrue([&] {
+    const std::optional<std::string> now = SleepsOfIdleThreads();
+    return std::exchange(before, now) == now && now.has_value();
+  });
+  return Deadline::Clock::now();
+}
 
 std::string Why(const absl::Status& status) {
   const std::string message(status.message());

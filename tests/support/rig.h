@@ -17,9 +17,6 @@ namespace eagervm::testing {
 
 using Code = absl::StatusCode;
 
-// The deadline of a wait that must run out: long enough for work that is wrongly free to show it.
-inline constexpr std::chrono::milliseconds kMoment{3};
-
 // "ok", or the message that the failing step gave.
 std::string Why(const absl::Status& status);
 
@@ -30,6 +27,11 @@ void ExpectWhy(const absl::Status& status, std::string_view why, Site site = Sit
 void ExpectTimeout(const absl::Status& status, Site site = Site::Current());
 void ExpectText(std::string_view text, std::string_view expected, Site site = Site::Current());
 void ExpectContains(std::string_view text, std::string_view part, Site site = Site::Current());
+
+// Yields until every other thread of the process is blocked, and no timeout will wake it. By then,
+// work that is wrongly free to run has run, however loaded the machine is. Returns a deadline that
+// has passed, for a wait that must run out.
+Deadline OnceIdle();
 
 // Yields until `condition` holds, for state that nothing announces.
 void AwaitTrue(absl::FunctionRef<bool()> condition);

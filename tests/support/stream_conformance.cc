@@ -12,10 +12,14 @@ namespace {
 // Two streams under test, `p` and `q`, beside the host streams.
 struct Subject : Rig {
   explicit Subject(const StreamFixture& tested)
-      : Rig(tested.vm_options()),
-        fixture(tested),
-        p(NewStream(tested.device, tested.stream_options)),
-        q(NewStream(tested.device, tested.stream_options)) {}
+      : Rig(tested.vm_options()), fixture(tested), p(Open()), q(Open()) {}
+
+  Stream Open() const {
+    if (fixture.pool_workers == 0) return NewStream(fixture.device, fixture.stream_options);
+    return vm->NewPool(fixture.device, {.workers = fixture.pool_workers}).value();
+  }
+  // What keeps a series of instructions in order, where their stream does not.
+  Operands Chained() const { return {&chain, p.is_pool() ? 1U : 0U}; }
 
   void Launch(const Stream& stream, const Instruction& instruction, std::function<void()> work,
               Site site = Site::Current()) {
@@ -38,6 +42,7 @@ struct Subject : Rig {
 
   const StreamFixture& fixture;
   Stream p, q;
+  const ObjectRef chain = z;
 };
 
 void ForEachSubject(void (*test)(Subject&)) {
@@ -50,12 +55,13 @@ void ForEachSubject(void (*test)(Subject&)) {
   }
 }
 
-TEST_CASE("a stream is first in, first out", "[conformance]") {
+TEST_CASE("a stream is first in, first out, and so is a chain on a pool", "[conformance]") {
   ForEachSubject([](Subject& s) {
     std::vector<int> seen, expected(Scaled(2000));
     std::iota(expected.begin(), expected.end(), 0);
     for (const int i : expected) {
-      s.Launch(s.p, {.brief = i % 3 == 0}, [&seen, i] { seen.push_back(i); });
+      s.Launch(s.p, {.writes = s.Chained(), .brief = i % 3 == 0, .on_caller = i % 5 == 0},
+               [&seen, i] { seen.push_back(i); });
     }
     ExpectOk(s.vm->Synchronize(s.p));
     CHECK(seen == expected);
@@ -87,12 +93,12 @@ TEST_CASE("a stalled stream holds up no other", "[conformance]") {
 TEST_CASE("waits are for completion, not launch", "[conformance]") {
   ForEachSubject([](Subject& s) {
     const Gate gate = s.Stall(s.p, {.resolves = {s.x}});
-    ExpectTimeout(s.vm->Wait(s.x, kMoment));
-    ExpectTimeout(s.vm->WaitValue(s.x, kMoment));
-    ExpectTimeout(s.vm->WaitMetadata(s.x, kMoment));
-    ExpectTimeout(s.vm->Acquire(s.x, Access::kRead, kMoment).status());
-    ExpectTimeout(s.vm->Synchronize(s.p, kMoment));
-    ExpectTimeout(s.vm->Synchronize(kMoment));
+    ExpectTimeout(s.vm->Wait(s.x, OnceIdle()));
+    ExpectTimeout(s.vm->WaitValue(s.x, OnceIdle()));
+    ExpectTimeout(s.vm->WaitMetadata(s.x, OnceIdle()));
+    ExpectTimeout(s.vm->Acquire(s.x, Access::kRead, OnceIdle()).status());
+    ExpectTimeout(s.vm->Synchronize(s.p, OnceIdle()));
+    ExpectTimeout(s.vm->Synchronize(OnceIdle()));
     CHECK(!s.vm->IsReady(s.x).value());
     gate.Open();
     ExpectOk(s.vm->Wait(s.x));
@@ -111,7 +117,7 @@ TEST_CASE("what follows slow device work waits for completion, not launch", "[co
     ExpectOk(s.vm->SubmitComputeCallback(0, s.log("next")));
     ExpectOk(s.vm->SubmitBarrier());
     s.Run(s.b, {}, s.log("next"));
-    ExpectTimeout(s.vm->Synchronize(s.b, kMoment));
+    ExpectTimeout(s.vm->Synchronize(s.b, OnceIdle()));
     gate.Open();
     s.Sync();
     s.ExpectLog("stalled next next next next next next");
@@ -124,7 +130,7 @@ TEST_CASE("device work waits for host work and for a barrier", "[conformance]") 
     s.Launch(s.p, {.reads = {s.x}}, s.log("next"));
     ExpectOk(s.vm->SubmitBarrier());
     s.Launch(s.q, {}, s.log("next"));
-    ExpectTimeout(s.vm->Synchronize(s.q, kMoment));
+    ExpectTimeout(s.vm->Synchronize(s.q, OnceIdle()));
     s.ExpectLog("");
     gate.Open();
     s.Sync();
@@ -171,7 +177,7 @@ TEST_CASE("captures last until the device has finished, and no longer", "[confor
     s.Run(s.p, {.writes = {s.x}},
           [&s, gate, token](StepContext& context) { s.fixture.enqueue(context, gate); });
     gate.AwaitArrivals();
-    ExpectTimeout(s.vm->Wait(s.x, kMoment));
+    ExpectTimeout(s.vm->Wait(s.x, OnceIdle()));
     CHECK(token.use_count() == 2);
     gate.Open();
     ExpectOk(s.vm->Wait(s.x));
@@ -197,7 +203,7 @@ TEST_CASE("a failed step poisons its output, and its stream goes on", "[conforma
 TEST_CASE("shutdown waits for the device", "[conformance]") {
   ForEachSubject([](Subject& s) {
     int done = 0;
-    for (int i = 0; i < 500; ++i) s.Launch(s.p, {}, [&done] { ++done; });
+    for (int i = 0; i < 500; ++i) s.Launch(s.p, {.writes = s.Chained()}, [&done] { ++done; });
     s.vm.reset();
     CHECK(done == 500);
   });

@@ -18,6 +18,7 @@ struct StreamFixture {
   // Called in a compute step. Has the step's native stream run `work` in its turn. `work` may
   // block, and that must hold up no other stream.
   std::function<void(const StepContext& context, std::function<void()> work)> enqueue;
+  int pool_workers = 0;  // If set, pools of this size are tested in place of streams.
 };
 
 std::vector<StreamFixture> StreamFixtures();

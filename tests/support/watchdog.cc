@@ -26,6 +26,7 @@ class Watchdog : public ListenerBase {
     ended_ = {};
     eagervm::testing::NoteForWatchdog("");
     thread_ = std::thread([name = info.name, ended = ended_.get_future()] {
+      pthread_setname_np(pthread_self(), "test-watchdog");  // OnceIdle knows it by this name.
       for (std::string note; ended.wait_for(kPatience) != std::future_status::ready;) {
         const std::lock_guard lock(note_mutex);
         if (std::exchange(note, last_note) != last_note) continue;

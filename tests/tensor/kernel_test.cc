@@ -1,8 +1,16 @@
 #include <algorithm>
+#include <array>
+#include <cfenv>
 #include <cmath>
 #include <limits>
+#include <random>
 #include <string>
 
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
+
+#include "../../src/tensor/ops/formulas.h"
 #include "lab.h"
 
 namespace eagervm::testing {
@@ -75,6 +83,138 @@ TEST_CASE("casts saturate, and half types round to nearest even", "[kernels]") {
   CHECK((Get(ops::Cast(Get(ops::Cast(halves, kF32)), kF16)).Read<F16>().value() == all));
 }
 
+// Checks each tie between two neighbouring halves, and the doubles on either side of it.
+template <class Half>
+int WrongRoundings(int infinity) {
+  const auto half = [](int bits) { return static_cast<Half>(bits); };
+  const auto wrong = [&](double x, int bits) {
+    return formulas::Convert<Half>(x) != half(bits) ||
+           formulas::Convert<Half>(-x) != half(bits | 0x8000);
+  };
+  int count = 0;
+  for (int low = 0; low < infinity; ++low) {
+    const double value = formulas::Convert<double>(half(low));
+    const double gap = low + 1 < infinity ? formulas::Convert<double>(half(low + 1)) - value
+                                          : value - formulas::Convert<double>(half(low - 1));
+    const double tie = value + gap / 2;
+    count += wrong(value, low) || wrong(std::nextafter(tie, 0), low) ||
+             wrong(tie, low + (low & 1)) || wrong(std::nextafter(tie, kInf), low + 1);
+  }
+  return count + wrong(1e300, infinity) + wrong(1e-300, 0);
+}
+
+TEST_CASE("conversions to half types round once, in any rounding mode", "[kernels]") {
+  for (const int mode : {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO, FE_TONEAREST}) {
+    std::fesetround(mode);
+    const int wrong = WrongRoundings<F16>(0x7c00) + WrongRoundings<BF16>(0x7f80);
+    std::fesetround(FE_TONEAREST);
+    CAPTURE(mode);
+    CHECK(wrong == 0);
+  }
+  const Lab lab;
+  Expect(ops::Cast(lab.Make({2}, {1 + 0x1p-11 + 0x1p-30, kNan}, kF64), kF16), "f16[2]",
+         {1 + 0x1p-10, kNan});
+  Expect(ops::Cast(lab.Make({1}, {0x1p30 + 0x1p22 + 1}, kI32), kBF16), "bf16[1]",
+         {0x1p30 + 0x1p23});
+  constexpr int64_t kTie = (int64_t{1} << 62) + (int64_t{1} << 54);
+  const Tensor wide =
+      Get(lab.context->FromHost<int64_t>({kTie, kTie + 1, -kTie - 1, INT64_MIN, 0}, {5}));
+  Expect(ops::Cast(wide, kBF16), "bf16[5]",
+         {0x1p62, 0x1p62 + 0x1p55, -0x1p62 - 0x1p55, -0x1p63, 0});
+  Expect(ops::Full(*lab.context, {}, 2 * uint64_t{kTie} + 1, {kBF16}), "bf16[]", {0x1p63 + 0x1p56});
+}
+
+#ifdef __SSE__
+TEST_CASE("subnormal halves survive when the processor flushes subnormal floats", "[kernels]") {
+  constexpr unsigned kDenormalsAreZero = 0x40, kFlushToZero = 0x8000;
+  const unsigned before = _mm_getcsr();
+  _mm_setcsr(before | kDenormalsAreZero | kFlushToZero);
+  int wrong = WrongRoundings<F16>(0x7c00);
+  for (int units = 0; units < 0x400; ++units) {
+    wrong += formulas::Convert<double>(static_cast<F16>(units)) != units * 0x1p-24;
+  }
+  _mm_setcsr(before);
+  CHECK(wrong == 0);
+}
+#endif
+
+TEST_CASE("a long sum of doubles is right to a few ulps along any axis", "[kernels]") {
+  const Lab lab;
+  constexpr int64_t kCount = 200'000;
+  const auto tenths = [&](DimSpan shape) {
+    return Get(ops::Full(*lab.context, shape, 0.1, {kF64}));
+  };
+  const Tensor tall = tenths({kCount, 2});
+  for (const auto& sums :
+       {ops::Sum(tenths({kCount})), ops::Sum(tall, {0}), ops::Sum(Get(tall.Transpose()), {1}),
+        ops::Sum(Get(tenths({}).Expand({kCount}))),
+        ops::Sum(Get(tall.Reshape({kCount / 2, 2, 2})), {0, 2})}) {
+    for (const double sum : ValuesOf(Get(sums))) CHECK(std::abs(sum / (kCount / 10.0) - 1) < 2e-15);
+  }
+  const Tensor labels = Get(ops::Full(*lab.context, {kCount}, 0, {kI64}));
+  const double loss = ops::SoftmaxCrossEntropy(tall, labels).value().loss.Item<double>().value();
+  CHECK(std::abs(loss / std::log(2) - 1) < 2e-15);
+}
+
+// The values of a contiguous tensor with its axes reversed in memory, and with gaps between them.
+std::vector<Tensor> OtherLayouts(const Lab& lab, const Tensor& x) {
+  Dims wide = x.shape();
+  wide.back() = 2 * wide.back() + 3;
+  const Tensor room = Get(ops::Full(*lab.context, wide, 0, {x.dtype()}));
+  std::vector<Tensor> layouts = {Get(Get(ops::Clone(Get(x.Transpose(0, -1)))).Transpose(0, -1))};
+  for (const int64_t step : {1, 2}) {
+    layouts.push_back(Get(Get(ops::Clone(room)).Slice(-1, 1, 1 + step * x.shape().back(), step)));
+    ExpectOk(ops::CopyInPlace(layouts.back(), x));
+  }
+  return layouts;
+}
+
+TEST_CASE("reductions, exp and log give the same bits in any layout", "[kernels]") {
+  const Lab lab;
+  Generator generator(1);
+  for (const Dims& shape : {Dims{3, 37, 131}, Dims{2, 3, 1100}, Dims{40, 9, 1}}) {
+    for (const DType type : {kF32, kF64}) {
+      const Tensor x = Get(ops::Uniform(*lab.context, generator, shape, {type}));
+      const auto results = [](const Tensor& input) {
+        std::vector<Values> all = {ValuesOf(Get(ops::Exp(input))), ValuesOf(Get(ops::Log(input)))};
+        for (const Dims& axes : {Dims{}, {0}, {1}, {2}, {0, 1}, {0, 2}, {1, 2}}) {
+          all.push_back(ValuesOf(Get(ops::Sum(input, axes))));
+          all.push_back(ValuesOf(Get(ops::Max(input, axes))));
+          all.push_back(ValuesOf(Get(ops::ArgMax(input, axes))));
+        }
+        return all;
+      };
+      const std::vector<Values> expected = results(x);
+      for (const Tensor& other : OtherLayouts(lab, x)) CHECK((results(other) == expected));
+    }
+  }
+  Values zeros(40, 0);
+  zeros[0] = -1;
+  zeros[1] = -0.0;
+  CHECK(std::signbit(Get(ops::Max(lab.Make({40}, zeros))).Item<float>().value()));
+}
+
+TEST_CASE("reductions are right across tiles and blocks", "[kernels]") {
+  const Lab lab;
+  constexpr int64_t kRows = 35, kColumns = 1030;
+  std::mt19937 random(1);
+  Values x, by_column(kColumns), by_row(kRows), greatest(kColumns, -1), where(kColumns);
+  for (int64_t row = 0; row < kRows; ++row) {
+    for (int64_t column = 0; column < kColumns; ++column) {
+      const double value = x.emplace_back(random() % 100);
+      by_column[column] += value;
+      by_row[row] += value;
+      if (value > greatest[column]) where[column] = static_cast<double>(row);
+      greatest[column] = std::max(greatest[column], value);
+    }
+  }
+  const Tensor matrix = lab.Make({kRows, kColumns}, x);
+  Expect(ops::Sum(matrix, {0}), "f32[1030]", by_column);
+  Expect(ops::Sum(matrix, {1}), "f32[35]", by_row);
+  Expect(ops::Max(matrix, {0}), "f32[1030]", greatest);
+  Expect(ops::ArgMax(matrix, {0}), "i64[1030]", where);
+}
+
 TEST_CASE("copy and fill follow strides and cross devices", "[kernels]") {
   const Lab lab;
   const Tensor x = Get(ops::To(lab.Iota({2, 4}), Device::Cpu(1)));
@@ -121,6 +261,32 @@ TEST_CASE("matmul takes any strides", "[kernels]") {
     Expect(ops::MatMul(Get(lab.Iota({1, 2}, type).Expand({2, 2})), Get(x.Slice(1, 1, 2))),
            t + "[2, 1]", {4, 4});
     Expect(ops::MatMul(lab.Iota({1, 0}, type), lab.Iota({0, 2}, type)), t + "[1, 2]", {0, 0});
+  }
+}
+
+TEST_CASE("matmul is right across parts and blocks", "[kernels]") {
+  const Lab lab;
+  // With a[i][j] = (i + j) % 5 and b[j][l] = (j + 2 l) % 7, the product has 35 distinct elements.
+  for (const auto [m, k, n] :
+       {std::array<int64_t, 3>{140, 2100, 30}, {30, 2100, 140}, {4100, 3, 2}, {2, 3, 4100}}) {
+    CAPTURE(m, k, n);
+    Values a, b, expected;
+    double table[5][7] = {};
+    for (int64_t i = 0; i < m * k; ++i) a.push_back(static_cast<double>((i / k + i % k) % 5));
+    for (int64_t i = 0; i < k * n; ++i) b.push_back(static_cast<double>((i / n + 2 * (i % n)) % 7));
+    for (int64_t i = 0; i < 35 * k; ++i) {
+      const int64_t row = i % 5, column = i / 5 % 7, j = i / 35;
+      table[row][column] += static_cast<double>((row + j) % 5 * ((j + 2 * column) % 7));
+    }
+    for (int64_t i = 0; i < m * n; ++i) expected.push_back(table[i / n % 5][i % n % 7]);
+    for (const DType type : {kF32, kF64, kI32}) {
+      const Tensor x = lab.Make({m, k}, a, type), y = lab.Make({k, n}, b, type);
+      CHECK((ValuesOf(Get(ops::MatMul(x, y))) == expected));
+      if (type == kI32) continue;
+      const std::vector<Tensor> xs = OtherLayouts(lab, x), ys = OtherLayouts(lab, y);
+      for (size_t i = 0; i < xs.size(); ++i)
+        CHECK((ValuesOf(Get(ops::MatMul(xs[i], ys[i]))) == expected));
+    }
   }
 }
 
@@ -189,7 +355,7 @@ TEST_CASE("disjoint slices run side by side, and overlapping ones in order", "[v
   ExpectOk(ops::AddInPlace(back, back));
   Expect(back, "f32[2]", {4, 6});
   const Tensor middle = Get(ops::Clone(Get(x.Slice(0, 1, 3))));
-  ExpectTimeout(middle.Read<float>(kMoment).status());
+  ExpectTimeout(middle.Read<float>(OnceIdle()).status());
   gate.Open();
   Expect(middle, "f32[2]", {7, 4});
 }

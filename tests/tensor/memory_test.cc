@@ -37,6 +37,26 @@ struct Stalled {
   TestedLab lab;
 };
 
+// Registers and returns an operator whose output, an i64 for each element, is sized only when it
+// runs. Unlike nonzero it needs no scratch memory on any device, so the figures below are exact.
+auto AddLateOperator(const Lab& lab) {
+  const auto infer = [](const OperatorArgs&, absl::Span<TensorSpec> outputs) {
+    outputs[0].dtype = kI64;
+    return absl::OkStatus();
+  };
+  const auto run = [](const KernelArgs& args) { return args.resolve(0, {args.inputs[0].numel()}); };
+  ThrowIfError(lab.context->Register({.name = "late",
+                                      .inputs = {{"x"}},
+                                      .outputs = {{"out"}},
+                                      .infer = infer,
+                                      .kernels = {{lab.device.type(), {}, run}},
+                                      .data_dependent_shape = true}));
+  return [&lab](const Tensor& x) {
+    const TensorArg inputs[] = {x};
+    return lab.context->Call("late", {inputs}).value()[0];
+  };
+}
+
 TEST_CASE("a block is reused on its own stream at once", "[memory]") {
   const int64_t size = GENERATE(100, 2 * kMiB);
   TestedLab lab;
@@ -101,6 +121,7 @@ TEST_CASE("at capacity, while a pending free would fit", "[memory]") {
 
 TEST_CASE("the only free that would fit comes after the allocating instruction", "[memory]") {
   TestedLab lab({.memory = {.capacity = 8 * kKiB}});
+  const auto late = AddLateOperator(lab);
   Tensor hog = lab.Bytes(6 * kKiB);
   const absl::Status refused = ops::Clone(hog).status();
   ExpectCode(refused, Code::kResourceExhausted);
@@ -108,12 +129,12 @@ TEST_CASE("the only free that would fit comes after the allocating instruction",
 
   const Tensor ones = lab.Bytes(512, 1);
   const Gate gate = lab.Hold(lab.main);
-  const Tensor found = Get(ops::Nonzero(ones));  // 4 KiB, known only when it runs.
+  const Tensor found = late(ones);  // 4 KiB, known only when it runs.
   hog = {};
   gate.Open();
   ExpectCode(lab.vm.Synchronize(), Code::kResourceExhausted);
   ExpectCode(found.WaitMetadata(), Code::kResourceExhausted);
-  CHECK(Get(ops::Nonzero(ones)).numel() == 512);
+  CHECK(late(ones).numel() == 512);
 }
 
 TEST_CASE("a late allocation is granted before those submitted after it", "[memory]") {
@@ -123,7 +144,7 @@ TEST_CASE("a late allocation is granted before those submitted after it", "[memo
   Tensor found;
   {
     const StreamGuard guard(*lab.context, lab.b);
-    found = Get(ops::Nonzero(ones));
+    found = AddLateOperator(lab)(ones);
   }
   ExpectCode(ops::Full(*lab.context, {6 * kKiB}, 0, {kU8, lab.device}).status(),
              Code::kResourceExhausted);
@@ -201,9 +222,10 @@ TEST_CASE("sizes that keep growing do not fill the cache", "[memory]") {
 
 TEST_CASE("dropped tensors of a data-dependent size count against the budget", "[memory]") {
   const Stalled stalled({.budget = 64 * kKiB});
+  const auto late = AddLateOperator(stalled.lab);
   const Tensor ones = stalled.lab.Bytes(4 * kKiB, 1);
   for (int i = 0; i < 20; ++i) {
-    const Tensor found = Get(ops::Nonzero(ones));
+    const Tensor found = late(ones);
     ExpectOk(found.WaitMetadata());
     stalled.UseOnB(found);
   }
@@ -239,6 +261,30 @@ TEST_CASE("overflowing and negative sizes are refused", "[memory]") {
   ExpectRefused(ops::Full(*lab.context, Dims(9, 1), 0), "more than 8 axes");
   ExpectRefused(lab.Bytes(1).Expand({kHuge, 2}), "too large");
   CHECK(lab.stats().peak == 64);
+}
+
+TEST_CASE("a block that a pool still uses is not given to its later calls", "[memory]") {
+  TestedLab lab;
+  const StreamGuard guard(*lab.context, lab.vm.NewPool(lab.device, {.workers = 2}).value());
+  const Tensor late = lab.Bytes(kKiB, 1);
+  Lease lease = lab.vm.Acquire(late.object(), Access::kWrite).value();
+  const Tensor sum = Get(ops::Add(late, lab.Bytes(kKiB, 2)));
+  CHECK(lab.stats().pending == kKiB);
+  const Tensor other = lab.Bytes(kKiB, 7);
+  lease.Release();
+  Expect(ops::Sum(sum), "i64[]", {3 * kKiB});
+  Expect(ops::Sum(other), "i64[]", {7 * kKiB});
+}
+
+TEST_CASE("steps on a pool get their memory in turn at the capacity", "[memory]") {
+  TestedLab lab({.memory = {.capacity = 64 * kKiB}});
+  const int workers = GENERATE(1, 3);
+  const StreamGuard guard(*lab.context, lab.vm.NewPool(lab.device, {.workers = workers}).value());
+  const Tensor ones = lab.Bytes(3 * kKiB, 1);
+  std::vector<Tensor> sums(20);
+  for (Tensor& sum : sums) sum = Get(ops::Sum(Get(ops::Nonzero(ones))));
+  for (const Tensor& sum : sums) Expect(sum, "i64[]", {3 * kKiB * (3 * kKiB - 1) / 2.0});
+  CHECK(lab.stats().peak <= 64 * kKiB);
 }
 
 }  // namespace

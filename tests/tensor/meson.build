@@ -7,10 +7,28 @@ tensor_device_cases = static_library('tensor-device-cases', 'memory_test.cc', 'r
   dependencies: [test_dep, tensor_dep])
 
 tensor_test = executable('tensor_test',
-  'cpu_device.cc', 'dlpack_test.cc', 'kernel_test.cc', 'operator_test.cc',
+  'cpu_device.cc', 'dlpack_test.cc', 'kernel_test.cc', 'limits_test.cc', 'operator_test.cc',
+  'parallel_test.cc', 'process_test.cc', 'recovery_test.cc',
+  '../../src/backend/cpu/parallel.cc', # The library does not export it.
   link_whole: tensor_device_cases,
   dependencies: lab_dep)
 
-foreach tag : ['kernels', 'views', 'operators', 'memory', 'dlpack', 'random']
+tensor_tags = [
+  'kernels', 'views', 'operators', 'memory', 'limits', 'recovery', 'process', 'dlpack', 'random']
+# A sanitizer cannot run in a small address space, or in a child that is forked among busy threads.
+if get_option('b_sanitize') == 'none'
+  tensor_tags += 'unsanitized'
+endif
+# ThreadSanitizer cannot start threads in a forked child at all.
+if get_option('b_sanitize') != 'thread'
+  tensor_tags += 'exit'
+endif
+foreach tag : tensor_tags
   test('tensor-' + tag, tensor_test, args: ['--warn', 'NoAssertions', '[' + tag + ']'], timeout: 300)
+endforeach
+
+matmul_process_test = executable('matmul_process_test', 'matmul_process_test.cc',
+  dependencies: [test_dep, tensor_dep, openblas_dep, cpp.find_library('dl')])
+foreach name : ['side-by-side', 'many-streams', 'fork', 'exit', 'no-buffer', 'scratch']
+  test('matmul-' + name, matmul_process_test, args: name, timeout: 300)
 endforeach

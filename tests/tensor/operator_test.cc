@@ -1,5 +1,11 @@
+#include <eagervm/profiler.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <set>
 #include <string>
 #include <thread>
 
@@ -85,6 +91,28 @@ TEST_CASE("a wrong shape, type, device or attribute is an error at the call", "[
   ExpectCode(ops::Apply("nothing", {{x}}).status(), Code::kNotFound);
   ExpectCode(ops::To(x, {"npu", 0}).status(), Code::kNotFound);
   lab.Sync();
+}
+
+TEST_CASE("an unsigned scalar keeps its value or is refused", "[operators]") {
+  const Lab lab;
+  const auto full = [&](uint64_t value, DType type) {
+    return ops::Full(*lab.context, {}, value, {type});
+  };
+  Expect(full(UINT64_MAX, kF64), "f64[]", {0x1p64});
+  Expect(full(uint64_t{1} << 63, kF32), "f32[]", {0x1p63});
+  CHECK(Get(full(INT64_MAX, kI64)).Item<int64_t>().value() == INT64_MAX);
+  for (const DType type : {kU8, kI32, kI64}) {
+    ExpectCode(full(UINT64_MAX, type).status(), Code::kInvalidArgument);
+    ExpectCode(full(uint64_t{1} << 63, type).status(), Code::kInvalidArgument);
+    const Tensor x = lab.Iota({2}, type);
+    ExpectCode(ops::FillInPlace(x, UINT64_MAX), Code::kInvalidArgument);
+    ExpectCode(ops::Axpy(x, UINT64_MAX, x).status(), Code::kInvalidArgument);
+  }
+  ExpectOk(lab.context->Register(Affine()));
+  ExpectRefused(ops::Apply("affine", {{lab.Iota({1}, kF64)}, {{"mode", UINT64_MAX}}}),
+                "less than 2^63");
+  Generator any_seed(UINT64_MAX);
+  ExpectOk(ops::Uniform(*lab.context, any_seed, {2}).status());
 }
 
 TEST_CASE("a thread-local mode changes after the call", "[operators]") {
@@ -185,7 +213,7 @@ TEST_CASE("calls after a data-dependent shape do not wait, and infer callbacks d
   ExpectOk(lab.vm.SubmitInferCallback(
       0, [log](const absl::Status& status) { log.Add(std::string(status.message())); }));
   CHECK_FALSE(doubled.has_metadata());
-  ExpectTimeout(doubled.WaitMetadata(kMoment));
+  ExpectTimeout(doubled.WaitMetadata(OnceIdle()));
   ExpectText(log.text(), "");
 
   gate.Open();
@@ -237,6 +265,26 @@ TEST_CASE("poison follows tensors, not the memory that they reuse", "[operators]
   ExpectRefused(found.Read<int64_t>().status(), "by zero");
   ExpectOk(ops::FillInPlace(found, 4));
   Expect(found, "i64[1, 1]", {4});
+}
+
+TEST_CASE("a trace tells apart the tensors that take turns in one block", "[operators]") {
+  const Lab lab;
+  const Tensor x = lab.Iota({100});
+  ExpectOk(lab.vm.StartProfiler({.max_bytes = 4 << 20}));
+  const uint64_t allocations = lab.stats().system_allocations;
+  for (int i = 0; i < 8; ++i) Get(ops::Exp(x));
+  CHECK(lab.stats().system_allocations <= allocations + 1);
+  const auto path = std::filesystem::temp_directory_path() /
+                    ("eagervm-reuse-" + std::to_string(getpid()) + ".jsonl");
+  ExpectOk(lab.vm.StopProfiler().value().WriteTrace(path.string()));
+  std::set<std::string> outputs;
+  std::ifstream trace(path);
+  for (std::string line; std::getline(trace, line);) {
+    const size_t at = line.find("\"overwrites\"");
+    if (at != std::string::npos) outputs.insert(line.substr(at, line.find(']', at) - at));
+  }
+  std::filesystem::remove(path);
+  CHECK(outputs.size() == 8);
 }
 
 TEST_CASE("tensors live on an embedder's device", "[operators]") {

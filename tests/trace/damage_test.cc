@@ -44,6 +44,14 @@ TEST_CASE("a damaged file gives a consistent trace or one printable line") {
     });
   }
   SECTION("native") { CheckDamaged(kVersion1, 2000, as_trace); }
+  SECTION("a profile alone") {
+    CheckDamaged(EAGERVM_SOURCE_ROOT "/tests/trace/fuzz/syncs.seed", 2000,
+                 [](const std::string& path) -> absl::StatusOr<trace::Trace> {
+                   REQUIRE(BrokenProfileInvariant(path).empty());
+                   const absl::Status status = trace::ReadRank(path).status();
+                   return status.ok() ? absl::StatusOr<trace::Trace>(trace::Trace()) : status;
+                 });
+  }
   SECTION("profile") {
     CheckDamaged(ExampleProfile("quoted_name"), 1000, [](const std::string& path) {
       return trace::ReadTrace(ExampleTrace("quoted_name"), {.profile = path});

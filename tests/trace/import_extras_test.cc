@@ -1,5 +1,5 @@
 // What a PyTorch trace gives beyond operands: byte ranges, steps, host waits, groups, supplements.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdint>
 #include <limits>

@@ -62,6 +62,12 @@ Node Neg(int id, const Argument& in, const Argument& out) {
   return {id, "aten::neg", "aten::neg(Tensor self) -> Tensor", {in}, {out}};
 }
 
+Argument Undefined() { return {R"([99,0,0,0,0,""])", "Tensor(nullptr (uninitialized))"}; }
+
+Argument Sparse(int id, const std::string& shape = "[4,4]") {
+  return {"[" + std::to_string(id) + R"(,0,0,0,0,""])", "Tensor(float)", shape, "[0,0]"};
+}
+
 TEST_CASE("a recorded trace gives the operands and dependencies of its source code") {
   // c = a + b; v = c.view(16); s = v.narrow(0, 0, 8); d = c * b; s.relu_(); mm(c, a, out=e);
   // f = -b; a.add_(f); t = e.t(); g = t + d
@@ -71,9 +77,7 @@ TEST_CASE("a recorded trace gives the operands and dependencies of its source co
   CHECK(trace.warnings.empty());
 
   const Dependencies dependencies(trace);
-  const auto of = [&](size_t i) {
-    return std::vector<Dependency>(dependencies.of(i).begin(), dependencies.of(i).end());
-  };
+  const auto of = [&](size_t i) { return dependencies.of(i); };
   CHECK(of(3) == std::vector<Dependency>{{0, 2, Hazard::kReadAfterWrite}});
   CHECK(of(4) ==
         std::vector<Dependency>{{0, 2, Hazard::kWriteAfterWrite}, {3, 2, Hazard::kWriteAfterRead}});
@@ -115,7 +119,7 @@ TEST_CASE("tensors are found at any depth, and only under a tensor type") {
   const Argument nested = List({List({Tensor(1), Tensor(2)}), List({Tensor(3)})});
   CHECK(OperandsOf("f", "Tensor[][] x", {nested}) == "abc>");
   CHECK(OperandsOf("f", "Any x", {{Tensor(1).value, "Tuple[Int,Int,Int,Int,Int,String]"}}) == ">");
-  CHECK(OperandsOf("f", "Tensor? x, Tensor y", {Tensor(0, ""), Tensor(1, "cpu", 0)}) == ">");
+  CHECK(OperandsOf("f", "Tensor? x, Tensor y", {Undefined(), Tensor(1, "cpu", 0)}) == ">");
   CHECK(OperandsOf("f", "Tensor x, Tensor y", {Tensor(1), Tensor(1, "cuda:0")}) == "ab>");
   CHECK(OperandsOf("f", "Tensor x, Tensor y", {Tensor(1), Tensor(1)}) == "a>");
 }
@@ -170,6 +174,44 @@ TEST_CASE("a fresh output is overwritten, and a mutated argument is written") {
   CHECK(trace.instructions.at(0).accesses ==
         std::vector<trace::Access>{
             {1, trace::Use::kRead}, {0, trace::Use::kWrite}, {2, trace::Use::kOverwrite}});
+}
+
+TEST_CASE("a sparse tensor is known by its own id") {
+  // The last instruction's output has the id of a tensor that has been freed.
+  const Trace chain = Import({Neg(1, Tensor(1), Sparse(1)), Neg(2, Sparse(1), Sparse(7)),
+                              Neg(3, Sparse(7), Tensor(2)), Neg(4, Tensor(2), Sparse(1))});
+  CHECK(Operands(chain) == Strings{"a>b", "b>c", "c>d", "d>e"});
+  CHECK(chain.warnings.empty());
+  CHECK(OperandsOf("f", "Tensor?[] x", {List({Undefined(), Sparse(1), Sparse(2, "[0,4]")})}) ==
+        "a>");
+}
+
+TEST_CASE("the values of a sparse tensor are that tensor") {
+  const Trace trace = Import(
+      {Neg(1, Tensor(1), Sparse(7)),
+       {2, "aten::_values", "aten::_values(Tensor(a) self) -> Tensor(a)", {Sparse(7)}, {Tensor(2)}},
+       {3, "aten::neg_", "aten::neg_(Tensor(a!) self) -> Tensor(a!)", {Tensor(2)}, {Tensor(2)}},
+       Neg(4, Sparse(7), Tensor(3))});
+  CHECK(Operands(trace) == Strings{"a>b", ">", ">b", "b>c"});
+}
+
+TEST_CASE("an operator whose list of tensors was cut is ordered with all others") {
+  const auto around = [](int length, const std::string& schema, bool returns_list = false) {
+    std::vector<Argument> list;
+    list.reserve(length);
+    for (int i = 0; i < length; ++i) list.push_back(Tensor(returns_list ? 10 : 10 + i));
+    Node middle = {2, "f", schema, {List(list)}};
+    if (returns_list) middle = {2, "f", schema, {Tensor(10)}, {List(list)}};
+    return Import({Neg(1, Tensor(1), Tensor(2)), middle, Neg(3, Tensor(3), Tensor(4))});
+  };
+  const Trace cut = around(4097, "f(Tensor(a!)[] self) -> ()");
+  CHECK(CountsOf(cut)[2] == 3);
+  CheckOneWarning(cut, ":6: PyTorch records only 4,097 tensors");
+  for (const Trace& whole : {around(4096, "f(Tensor(a!)[] self) -> ()"),
+                             around(4097, "f(Tensor(a) self) -> Tensor(a)[]", true)}) {
+    CHECK(CountsOf(whole)[2] == 1);
+    CHECK(whole.warnings.empty());
+  }
 }
 
 TEST_CASE("a doubtful import is reported") {

@@ -5,6 +5,7 @@
 
 #include "support/catch.h"
 #include "trace/files.h"
+#include "trace/json_writer.h"
 #include "trace/reading.h"
 #include "trace/text.h"
 
@@ -57,6 +58,12 @@ TEST_CASE("spelling and compression change nothing") {
   CheckChain(Gzip(text.substr(0, 999)) + Gzip(text.substr(999)) + std::string(9, '\0'), 1000);
 }
 
+TEST_CASE("a whole number may be written with a point") {
+  const std::string text = ReplaceAll(TraceText(Chain(2)), R"("id": 2)", R"("id": 2.0)");
+  CheckChain(ReplaceAll(ReplaceAll(text, "1}", "1.0}"), ",2,", ",2.0,"), 2);
+  CheckRefused(ReplaceAll(text, "2.0", "2.5"), R"("id" is missing or is not a whole number)");
+}
+
 TEST_CASE("keys may come in any order") {
   const char* sorted = R"json({"nodes": [{
       "attrs": [{"value": "f(Tensor x) -> Tensor", "name": "op_schema"},
@@ -87,12 +94,21 @@ TEST_CASE("UTF-16 is read, with characters split between blocks") {
 TEST_CASE("a name written without escapes is repaired") {
   const std::string name =
       GENERATE(R"(layer "one")", R"(5" tall)", R"(")", R"("a", "b")", R"(a"}b)", R"(open {"a)",
-               R"({"a": "x", "id": "y"})", R"(C:\dir\)", "tab\there");
+               R"({"a": "x", "id": "y"})", R"(C:\dir\)", "tab\there", "two\nlines", "\n",
+               "a \"b\"\r\n\nc\n", "{\n \"a\": \"x\",\n \"id\": \"y\"\n}");
   const int length = GENERATE(1, 600);
   const std::string text =
       GENERATE(false, true) ? FlatTraceText(Chain(length, name)) : TraceText(Chain(length, name));
   CAPTURE(name);
   CHECK(CheckChain(text, length, ":3: repaired a name").names == std::vector{name});
+}
+
+TEST_CASE("a name with an open brace does not run on into a later node") {
+  std::vector<Node> nodes = Chain(2);
+  nodes[0].name = "open {\n";
+  nodes[1].name = "close }";
+  const std::string text = GENERATE(false, true) ? FlatTraceText(nodes) : TraceText(nodes);
+  CHECK(CheckChain(text, 2, "repaired a name").names == Strings{"open {\n", "close }"});
 }
 
 TEST_CASE("commas between nodes and bytes that are not UTF-8 are repaired") {
@@ -127,6 +143,7 @@ TEST_CASE("gzip data may stop early but may not be corrupt") {
   REQUIRE(half.ok());
   CHECK(half->instructions.size() > 300);
   CHECK(Contains(half->warnings.at(0), "the file stops early"));
+  CheckRefused(gzip + "x" + Gzip("more").substr(1), "the gzip data is corrupt");
   gzip[gzip.size() - 6] ^= 1;
   CheckRefused(gzip, "the gzip data is corrupt");
 }
@@ -152,6 +169,10 @@ TEST_CASE("a foreign file is refused by its kind") {
   CheckRefused("", "the file is empty");
   CheckRefused(Gzip("\xef\xbb\xbf \n"), "the file is empty");
   CheckRefused("a,b\n1,2\n", "not a JSON object");
+  for (const bool big_endian : {false, true}) {
+    CheckRefused(Widen(u"{}", big_endian), "UTF-16 with a byte-order mark");
+    CheckRefused(Widen({u'\ufeff', u'{', 0xdc00, u'}'}, big_endian), "not valid UTF-16");
+  }
   CheckRefused("[{}]", "a JSON array");
   CheckRefused("{}", "no \"nodes\"");
   CheckRefused(R"({"nodes": [{"id": "a"}], "links": []})", "no \"schema\"");
@@ -175,7 +196,7 @@ TEST_CASE("input past a limit is refused") {
   };
   CheckRefused(text, "larger than the limit of 64 KiB", {.max_bytes = 65536});
   CheckRefused(Gzip(text), "larger than the limit of 64 KiB", {.max_bytes = 65536});
-  CheckRefused(Gzip(text + std::string(8 << 20, ' ')), "expands more than the limit of 100 times",
+  CheckRefused(Gzip(text + std::string(8 << 20, ' ')), "expands more than the limit of 256 times",
                {.expansion_grace_bytes = 1 << 20});
 
   const std::string large = with('"' + std::string(1 << 20, 'x') + '"');
@@ -206,7 +227,7 @@ TEST_CASE("names stay text") {
   CHECK(trace::Printable("é\x1b[2J\n\xc2\x9b\xff") == R"(é\x1b[2J\x0a\xc2\x9b\xff)");
   const std::string reversal = {'\xe2', '\x80', '\xae'};
   CHECK(trace::Printable("a" + reversal + "…") == R"(a\xe2\x80\xae…)");
-  CHECK(trace::JsonString("é\"\\\n\xed\xa0") == "\"é\\\"\\\\\\u000a\ufffd\ufffd\"");
+  CHECK(trace::JsonString("é\"\\\n\xed\xa0") == R"("\u00E9\"\\\n\uFFFD\uFFFD")");
 }
 
 }  // namespace

@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 #include <stdexcept>
 
+#include "trace/analysis/forecast.h"
+#include "trace/analysis/native_profile.h"
+#include "trace/analysis/observed_path.h"
 #include "trace/dependencies.h"
 #include "trace/files.h"
 #include "trace/native_format.h"
@@ -53,12 +57,47 @@ std::string BrokenInvariant(const absl::StatusOr<trace::Trace>& result) {
   }
   const trace::Dependencies dependencies(trace);
   for (size_t i = 0; i < trace.instructions.size(); ++i) {
-    if (dependencies.depth(i) > i + 1) return "a chain is longer than the trace";
+    for (const trace::Dependency& edge : dependencies.of(i)) {
+      if (edge.on >= i) return "an instruction waits for a later one";
+    }
   }
   const std::string text = NativeText(trace);
   const absl::StatusOr<trace::Trace> again = trace::ReadTrace(TempFile(text).path());
   if (!again.ok()) return "the converted trace is refused: " + again.status().ToString();
   return NativeText(*again) == text ? "" : "converting changes the trace";
+}
+
+std::string BrokenProfileInvariant(const std::string& path, const trace::ReadOptions& options) {
+  absl::StatusOr<trace::RankFiles> files = trace::ReadRank(path, options);
+  if (!files.ok()) return BrokenInvariant(files.status());
+  if (!files->profile) files->profile = ProfileOf(*files->trace);
+  if (!files->profile || files->profile->events.empty()) return "";
+  // As two ranks, so that its collectives are matched.
+  files->profile->rank.reset();
+  const trace::ObservedJob job = trace::ObserveJob({*files->profile, *files->profile});
+  if (!std::ranges::all_of(job.warnings, IsPrintable)) return "a warning is not printable";
+  const trace::ObservedRank& rank = job.slowest();
+  if (std::ranges::min(rank.breakdown) < 0) return "a part of the breakdown is negative";
+  const trace::TaskGraph graph(job);
+  const auto shares = FindObservedPath(job, graph).by_resource;
+  if (std::accumulate(shares.begin(), shares.end(), int64_t{0}) != rank.window.length()) {
+    return "the critical path is not as long as the run";
+  }
+  trace::Forecast forecast(job, graph, {});
+  forecast.PlaceAll();
+  for (uint32_t task = 0; task < graph.tasks().size(); ++task) {
+    const auto observed = static_cast<double>(graph.tasks()[task].end);
+    if (std::abs(forecast.end(task) - observed) > 1e-9 * std::abs(observed)) {
+      return "an unchanged replay moves a task";
+    }
+  }
+  trace::Forecast faster(job, graph, {.host = 0.5, .device = 0.5});
+  faster.PlaceAll();
+  for (uint32_t task = 0; task < graph.tasks().size(); ++task) {
+    if (faster.end(task) > forecast.end(task)) return "a faster run delays a task";
+  }
+  return faster.Retimed(0).events.size() <= rank.profile.events.size() ? ""
+                                                                       : "a replay adds events";
 }
 
 }  // namespace eagervm::testing

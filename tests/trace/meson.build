@@ -7,14 +7,15 @@ trace_test_dep = declare_dependency(
 test('trace',
   executable('trace_test',
     'damage_test.cc',
+    'dependencies_test.cc',
     'import_extras_test.cc',
     'import_test.cc',
     'input_test.cc',
     'invariants.cc',
     'native_test.cc',
     'profile_test.cc',
-    dependencies: trace_test_dep),
-  timeout: 300)
+    dependencies: [trace_test_dep, analysis_dep]),
+  suite: 'one-thread', timeout: 300)
 
 # fuzz/run links this with libFuzzer. It is compiled here too, so that it cannot fall behind.
 static_library('trace-fuzz-target', 'fuzz/target.cc', dependencies: trace_test_dep)

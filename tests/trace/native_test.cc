@@ -320,6 +320,31 @@ TEST_CASE("a native trace past a limit is refused") {
   CheckRefused(three, ":4: the trace has more records than the limit of 2", {.max_records = 2});
 }
 
+TEST_CASE("whatever is written can be read") {
+  Trace trace;
+  trace.instructions.resize(1);
+  SECTION("a long line, of the text that compresses best") {
+    trace.names = {std::string(17 << 20, 'x')};
+    const std::string path = TempFile("").path() + ".gz";
+    REQUIRE(WriteNativeTrace(trace, path).ok());
+    const absl::StatusOr<Trace> again =
+        trace::ReadTrace(path, {.limits = {.expansion_grace_bytes = 1 << 20}});
+    std::remove(path.c_str());
+    REQUIRE(again.ok());
+    CHECK((again->names == trace.names));
+  }
+  SECTION("repeated attributes and a negative duration") {
+    trace.names = {"f"};
+    trace.supplements = {
+        {{}, {{"a", true}, {"a#2", 2.0}, {"a", 3.0}, {"\xfe", 4.0}, {"\xff", 5.0}}}};
+    trace.instructions[0].supplement = 0;
+    trace.instructions[0].duration_us = -1;
+    const Trace again = ImportText(NativeText(trace));
+    CHECK(again.supplements.at(0).attributes.size() == 5);
+    CHECK(again.instructions.at(0).duration_us == 0);
+  }
+}
+
 TEST_CASE("gzip data that is on course to expand too much is refused early") {
   constexpr uint64_t kGrace = 4 << 20;
   const std::string block = Repeated("{\"op\": \"" + std::string(1000, 'f') + "\"}\n", 1024);

@@ -1,5 +1,5 @@
 // Durations from Kineto profiles.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -149,8 +149,10 @@ TEST_CASE("an instruction lasts as long as the device work that it launches") {
                    LaunchEvent(6, 120, 8), DeviceEvent(6, 64), DeviceEvent(7, 128),
                    // A call that puts nothing on the device.
                    LaunchEvent(8, 301)}));
-  CHECK(DurationsOf(trace) == Durations{15, 3, 5});
-  CHECK(trace.unattributed_device_us == 240);
+  // What is launched between two operators is an instruction, and the host's time is not work.
+  CHECK(DurationsOf(trace) == Durations{16, 15, 32 + 64, 0, 0});
+  CHECK(trace.names[trace.instructions[0].name] == "(launched outside any operator)");
+  CHECK(trace.unattributed_device_us == 128);
   CHECK(trace.warnings.empty());
 }
 

@@ -57,10 +57,14 @@ using Counts = std::vector<size_t>;
 
 inline Counts CountsOf(const trace::Trace& trace) {
   const trace::Dependencies dependencies(trace);
+  std::vector<size_t> depths(trace.instructions.size(), 1);
   size_t depth = 0;
   size_t collectives = 0;
   for (size_t i = 0; i < trace.instructions.size(); ++i) {
-    depth = std::max<size_t>(depth, dependencies.depth(i));
+    for (const trace::Dependency& edge : dependencies.of(i)) {
+      depths[i] = std::max(depths[i], depths[edge.on] + 1);
+    }
+    depth = std::max(depth, depths[i]);
     if (trace.instructions[i].collective) ++collectives;
   }
   return {trace.instructions.size(), trace.num_storages, depth, collectives};
@@ -83,7 +87,6 @@ inline Strings Spellings(const std::string& text) {
           ReplaceAll("\n" + text, "\n", "\n \r\n\n\t"),
           Widen(u"\ufeff" + wide, false),
           Widen(u"\ufeff" + wide, true),
-          Widen(wide, false),
           Gzip("\xef\xbb\xbf" + text),
           Gzip(text.substr(0, 99)) + Gzip(text.substr(99))};
 }

@@ -14,19 +14,19 @@ ObjectRef Slice(ObjectRef object, uint64_t begin, uint64_t end) { return object.
 TEST_CASE_METHOD(Rig, "a lease is ordered like an instruction", "[access]") {
   const Gate reader = Hold(a, {.reads = {x}});
   Lease read = vm->Acquire(x, Access::kRead).value();
-  ExpectTimeout(vm->Acquire(x, Access::kWrite, kMoment).status());
-  ExpectTimeout(vm->Acquire(x, Access::kOverwrite, kMoment).status());
+  ExpectTimeout(vm->Acquire(x, Access::kWrite, OnceIdle()).status());
+  ExpectTimeout(vm->Acquire(x, Access::kOverwrite, OnceIdle()).status());
   reader.Open();
   Run(b, {.writes = {x}, .brief = true}, log("write"));
-  ExpectTimeout(vm->Synchronize(b, kMoment));
+  ExpectTimeout(vm->Synchronize(b, OnceIdle()));
   read.Release();
   read.Release();
 
   Lease write = vm->Acquire(x, Access::kWrite).value();
   ExpectLog("write");
   Run(b, {.reads = {x}, .brief = true}, log("read"));
-  ExpectTimeout(vm->Synchronize(b, kMoment));
-  ExpectTimeout(vm->Acquire(x, Access::kRead, kMoment).status());
+  ExpectTimeout(vm->Synchronize(b, OnceIdle()));
+  ExpectTimeout(vm->Acquire(x, Access::kRead, OnceIdle()).status());
   std::thread([moved = std::move(write)] {}).join();
   Sync();
   ExpectLog("write read");
@@ -40,15 +40,15 @@ TEST_CASE_METHOD(Rig, "a lease occupies no stream, and keeps its object", "[acce
   lease = vm->Acquire(x, Access::kRead).value();
   Sync();
   ExpectLog("step step released");
-  ExpectTimeout(vm->Wait(x, kMoment));
+  ExpectTimeout(vm->Wait(x, OnceIdle()));
   ExpectOk(vm->WaitValue(x));
 }
 
 TEST_CASE_METHOD(Rig, "a lease that ran out of time changes no order", "[access]") {
   const Gate gate = Hold(a, {.writes = {x}});
-  ExpectTimeout(vm->Acquire(x, Access::kWrite, kMoment).status());
+  ExpectTimeout(vm->Acquire(x, Access::kWrite, OnceIdle()).status());
   Run(b, {.reads = {x}}, log("read"));
-  ExpectTimeout(vm->Synchronize(b, kMoment));
+  ExpectTimeout(vm->Synchronize(b, OnceIdle()));
   gate.Open();
   Sync();
   ExpectLog("read");
@@ -116,8 +116,8 @@ TEST_CASE_METHOD(Rig, "disjoint ranges run side by side, and overlapping ones in
     const Gate gate = Hold(a, {.writes = {Slice(x, 10, 20)}});
     Run(b, {.reads = {second}}, kNothing);
     if (waits) {
-      ExpectTimeout(vm->Synchronize(b, kMoment));
-      ExpectTimeout(vm->Wait(second, kMoment));
+      ExpectTimeout(vm->Synchronize(b, OnceIdle()));
+      ExpectTimeout(vm->Wait(second, OnceIdle()));
     } else {
       ExpectOk(vm->Synchronize(b));
       ExpectOk(vm->Acquire(second, Access::kWrite).status());
@@ -148,7 +148,7 @@ TEST_CASE_METHOD(Rig, "after follows the last write, without reading or taking p
   Run(b, {.writes = {y}, .after = {x}}, log("inferred"), follower);
   log.Await("inferred");
   Run(c, {.after = {x}}, kNothing);
-  ExpectTimeout(vm->Synchronize(c, kMoment));
+  ExpectTimeout(vm->Synchronize(c, OnceIdle()));
   writer.Open();
   follower.AwaitArrivals();
   Run(c, {.overwrites = {x}}, kNothing);
@@ -162,23 +162,23 @@ TEST_CASE_METHOD(Rig, "each wait waits for no more and no less than it says", "[
   const Gate unrelated = Hold(c, {.writes = {y}}), writer = Hold(a, {.writes = {x}}), reader;
   Run(b, {.reads = {x}}, reader);
   ExpectOk(vm->WaitMetadata(x));
-  ExpectTimeout(vm->WaitValue(x, kMoment));
+  ExpectTimeout(vm->WaitValue(x, OnceIdle()));
   writer.Open();
   ExpectOk(vm->WaitValue(x));
   ExpectOk(vm->Synchronize(a));
-  ExpectTimeout(vm->Wait(x, kMoment));
+  ExpectTimeout(vm->Wait(x, OnceIdle()));
   CHECK(!vm->IsReady(x).value());
   reader.Open();
   ExpectOk(vm->Wait(x));
   AwaitTrue([&] { return vm->IsReady(x).value(); });
-  ExpectTimeout(vm->Synchronize(kMoment));
+  ExpectTimeout(vm->Synchronize(OnceIdle()));
   unrelated.Open();
 }
 
 TEST_CASE_METHOD(Rig, "a wait ends at its deadline, and consumes nothing", "[waits]") {
   Run(a, {.writes = {x}}, Fail{"boom"});
   const Gate gate = Hold(a);
-  const Deadline deadline = kMoment;
+  const Deadline deadline = std::chrono::milliseconds(3);
   ExpectTimeout(vm->Synchronize(deadline));
   CHECK(deadline.expired());
   ExpectTimeout(vm->Synchronize(a, std::chrono::seconds(-1)));
@@ -201,7 +201,7 @@ TEST_CASE_METHOD(Rig, "a deadline in the past still sees finished work", "[waits
 TEST_CASE_METHOD(Rig, "queries and deadlines return while the VM thread is stuck", "[waits]") {
   const Gate gate = Hold(control, {.writes = {x}});
   CHECK(!vm->IsReady(x).value());
-  ExpectTimeout(vm->Wait(x, kMoment));
+  ExpectTimeout(vm->Wait(x, OnceIdle()));
   gate.Open();
 }
 
@@ -240,7 +240,7 @@ TEST_CASE_METHOD(Rig, "a step may complete on another thread", "[access]") {
   Completion done = handed.get_future().get();
   Run(control, {}, log("source"));
   log.Await("source");
-  ExpectTimeout(vm->Wait(x, kMoment));
+  ExpectTimeout(vm->Wait(x, OnceIdle()));
   ExpectContains(vm->Explain(), "Completion");
   CHECK(token.use_count() == 2);
   ExpectLog("source");
@@ -268,7 +268,7 @@ TEST_CASE_METHOD(Rig, "a Completion that fails or is dropped fails its step", "[
     throw std::runtime_error("thrown");
   });
   Completion done = handed.get_future().get();
-  ExpectTimeout(vm->Wait(z, kMoment));
+  ExpectTimeout(vm->Wait(z, OnceIdle()));
   done = Completion();
   ExpectWhy(vm->Wait(z), "thrown");
 }

@@ -66,8 +66,8 @@ TEST_CASE("a blocked producer goes on when one place comes free", "[bounds]") {
   const Gate stuck = rig.Hold(rig.a), brief = rig.Hold(rig.b);
   for (int i = 0; i < 62; ++i) rig.Run(rig.a, {}, kNothing);
   std::jthread producer([&] { rig.vm->Submit(rig.c, {}, rig.log("admitted")).IgnoreError(); });
-  AwaitTrue([&] { return rig.vm->counters().producer_blocks > 0; });
-  ExpectTimeout(rig.vm->Synchronize(kMoment));
+  AwaitTrue([&] { return rig.vm->Explain().find("blocked producers") != std::string::npos; });
+  CHECK(rig.vm->counters().in_flight == 64);
   rig.ExpectLog("");
   brief.Open();
   rig.log.Await("admitted");

@@ -43,7 +43,7 @@ TEST_CASE_METHOD(LateRig, "launches run ahead, and the device orders them", "[de
   Run(q, {.reads = {x}}, OnDevice(log("read")));
   Run(q, {}, log("launched"));
   log.Await("launched");
-  ExpectTimeout(vm->Synchronize(q, kMoment));
+  ExpectTimeout(vm->Synchronize(q, OnceIdle()));
   ExpectContains(vm->Explain(), "waits for the device");
   CHECK(backend.device_waits == 1);
   gate.Open();
@@ -75,7 +75,7 @@ TEST_CASE_METHOD(LateRig, "when the device cannot wait, the host does", "[device
   Run(p, {.writes = {x}}, OnDevice(gate));
   Run(q, {.reads = {x}}, OnDevice(log("read")));
   AwaitTrue([&] { return !backend.fail_wait; });
-  ExpectTimeout(vm->Synchronize(q, kMoment));
+  ExpectTimeout(vm->Synchronize(q, OnceIdle()));
   ExpectLog("");
   gate.Open();
   Sync();
@@ -94,6 +94,8 @@ TEST_CASE_METHOD(LateRig, "a late failure poisons what has already been launched
   for (const ObjectRef object : {x, y, z}) ExpectWhy(vm->Wait(object), "late");
   const auto info = GetErrorInfo(vm->Wait(y));
   CHECK((info && !info->skipped && info->cause));
+  ExpectOk(vm->ClearError(y));  // It was computed from a value that never came.
+  ExpectWhy(vm->Wait(y), "late");
   ExpectWhy(vm->Synchronize(), "late");
   ExpectLog("launched callback:late");
 }
@@ -108,7 +110,7 @@ TEST_CASE_METHOD(LateRig, "a late failure does not skip the reader of a later ov
   failure.Open();
   ExpectWhy(vm->Wait(z), "late");
   Run(reader, {.reads = {x}, .overwrites = {y}}, OnDevice(log("read")));
-  ExpectTimeout(vm->Wait(y, kMoment));
+  ExpectTimeout(vm->Wait(y, OnceIdle()));
   overwrite.Open();
   ExpectOk(vm->Wait(y));
   ExpectLog("launched read");
@@ -125,7 +127,7 @@ TEST_CASE_METHOD(LateRig, "a later overwrite does not hide a late failure from i
   failure.Open();
   ExpectWhy(vm->Wait(z), "late");
   Run(p, {.overwrites = {x}}, [=] { return overwrite_fails ? Fail{"own"}() : absl::OkStatus(); });
-  ExpectTimeout(vm->Wait(x, kMoment));
+  ExpectTimeout(vm->Wait(x, OnceIdle()));
   read.Open();
   ExpectWhy(vm->Wait(y), "late");
   ExpectWhy(vm->Wait(x), overwrite_fails ? "own" : "ok");
@@ -138,7 +140,7 @@ TEST_CASE_METHOD(LateRig, "a late failure does not replace the error of a later 
   Run(p, {.overwrites = {x}}, Fail{"own", launch});
   launch.AwaitArrivals();
   launch.Open();
-  ExpectTimeout(vm->Wait(x, kMoment));
+  ExpectTimeout(vm->Wait(x, OnceIdle()));
   failure.Open();
   ExpectWhy(vm->Wait(x), "own");
   ExpectWhy(vm->Synchronize(), "late");
@@ -180,7 +182,9 @@ std::vector<StreamFixture> StreamFixtures() {
   return {{"host", host, Device::Cpu(), {}, call},
           {"dedicated thread", host, Device::Cpu(1), {.dedicated_thread = true}, call},
           {"late device", late, LateBackend::At(), {}, enqueue},
-          {"late device, dedicated", late, LateBackend::At(), {.dedicated_thread = true}, enqueue}};
+          {"late device, dedicated", late, LateBackend::At(), {.dedicated_thread = true}, enqueue},
+          {"pool", host, Device::Cpu(), {}, call, 3},
+          {"pool on a late device", late, LateBackend::At(), {}, enqueue, 2}};
 }
 
 }  // namespace eagervm::testing

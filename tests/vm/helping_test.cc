@@ -37,6 +37,18 @@ TEST_CASE_METHOD(Rally, "work that nobody waits for runs after a rally", "[helpi
   }
 }
 
+TEST_CASE_METHOD(Rally, "a release runs during a rally, and after one", "[helping]") {
+  for (int round = 0; round < 30; ++round) {
+    UntilCallerHelps();
+    const auto released = std::make_shared<std::atomic<bool>>();
+    const std::string word = std::to_string(1000 + round);
+    vm->NewObject({.on_release = [released, note = log(word)] { note(), *released = true; }});
+    Trip();
+    while (round % 3 != 0 && !*released) round % 3 == 1 ? void(Trip()) : ExpectOk(vm->Wait(x));
+    log.Await(word);
+  }
+}
+
 TEST_CASE_METHOD(Rally, "infer, control and other steps never run on the caller", "[helping]") {
   const std::thread::id caller = std::this_thread::get_id();
   std::atomic<int> elsewhere = 0;

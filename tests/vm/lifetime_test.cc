@@ -77,7 +77,7 @@ TEST_CASE_METHOD(Rig, "captures are destroyed before the instruction counts as f
   Run(b, {.overwrites = {x}}, log("next"));
   first.Open();
   destructor.AwaitArrivals();
-  ExpectTimeout(vm->Wait(x, kMoment));
+  ExpectTimeout(vm->Wait(x, OnceIdle()));
   ExpectLog("");
   destructor.Open();
   ExpectOk(vm->Wait(x));
@@ -223,7 +223,7 @@ TEST_CASE_METHOD(Rig, "on_release follows the last handle and the last use", "[r
   const Gate part = Hold(b, {.reads = {ObjectRef(copy).Range(0, 1)}});
   copy.Reset();
   whole.Open();
-  ExpectTimeout(vm->Synchronize(kMoment));
+  ExpectTimeout(vm->Synchronize(OnceIdle()));
   ExpectLog("");
   part.Open();
   Sync();
@@ -270,7 +270,7 @@ TEST_CASE_METHOD(Rig, "an allocator that is out of memory waits for the next rel
   Object object = vm->NewObject({.on_release = [&] { free = true; }});
   const Gate gate = Hold(a, {.reads = {object}});
   object.Reset();
-  ExpectTimeout(vm->WaitForRelease([&] { return free.load(); }, kMoment));
+  ExpectTimeout(vm->WaitForRelease([&] { return free.load(); }, OnceIdle()));
   const auto allocate = [&] {
     return vm->WaitForRelease([&] {
       const bool found = free;

@@ -28,7 +28,7 @@ TEST_CASE_METHOD(BlockedHead, "a ready instruction overtakes a blocked head", "[
   Run(ahead, {.name = "free", .writes = {z}}, log("free"));
   log.Await("free");
   AwaitTrue([&] { return vm->Explain().find("has run ahead") != std::string::npos; });
-  ExpectTimeout(vm->Synchronize(ahead, kMoment));
+  ExpectTimeout(vm->Synchronize(ahead, OnceIdle()));
   ExpectAtEnd("free head");
 }
 
@@ -68,7 +68,7 @@ TEST_CASE_METHOD(BlockedHead, "a write does not overtake its own stream's read",
 TEST_CASE_METHOD(BlockedHead, "an instruction overtakes as soon as it is ready", "[look-ahead]") {
   const Gate other = Hold(b, {.writes = {z}});
   Run(ahead, {.reads = {z}}, log("second"));
-  ExpectTimeout(vm->Wait(z, kMoment));
+  ExpectTimeout(vm->Wait(z, OnceIdle()));
   other.Open();
   log.Await("second");
   ExpectAtEnd("second head");
@@ -81,7 +81,7 @@ TEST_CASE("nothing overtakes from beyond the window", "[look-ahead]") {
   rig.Run(rig.ahead, {}, rig.log("inside"));
   rig.Run(rig.ahead, {}, rig.log("beyond"));
   rig.log.Await("inside");
-  ExpectTimeout(rig.vm->Synchronize(kMoment));
+  ExpectTimeout(rig.vm->Synchronize(OnceIdle()));
   rig.ExpectAtEnd("inside head beyond");
 }
 
@@ -99,7 +99,7 @@ TEST_CASE_METHOD(BlockedHead, "nothing overtakes a barrier", "[look-ahead]") {
   ExpectOk(vm->SubmitBarrier());
   Run(ahead, {}, log("later"));
   Run(ahead, {}, log("later"));
-  ExpectTimeout(vm->Synchronize(kMoment));
+  ExpectTimeout(vm->Synchronize(OnceIdle()));
   ExpectAtEnd("head later later");
 }
 

@@ -15,7 +15,7 @@ stream_conformance_dep = declare_dependency(
 # See random_player.h. It needs no test framework.
 random_player_lib = static_library('random-player', 'random_player.cc', 'random_program.cc',
   include_directories: include_directories('..'),
-  dependencies: [eagervm_dep, fmt_dep])
+  dependencies: [medium_dep, eagervm_dep, fmt_dep])
 
 # See random_runner.h.
 random_runner_dep = declare_dependency(
@@ -26,13 +26,14 @@ random_runner_dep = declare_dependency(
 
 vm_test = executable('vm_test',
   'access_test.cc', 'bounds_test.cc', 'device_test.cc', 'error_test.cc', 'lifetime_test.cc',
-  'helping_test.cc', 'look_ahead_test.cc', 'order_test.cc', 'random_test.cc', 'stopping_test.cc',
-  'wake_test.cc', 'watchdog_test.cc',
+  'fairness_test.cc', 'helping_test.cc', 'long_running_test.cc',
+  'look_ahead_test.cc', 'order_test.cc', 'pool_test.cc', 'random_test.cc', 'recovery_test.cc',
+  'stopping_test.cc', 'wake_test.cc', 'watchdog_test.cc',
   dependencies: [stream_conformance_dep, random_runner_dep, spdlog_dep])
 
 foreach tag : ['order', 'sequential', 'errors', 'bounds', 'threads', 'lifetimes', 'releases',
                'access', 'waits', 'stopping', 'device', 'conformance', 'random', 'look-ahead',
-               'helping', 'wake', 'watchdog']
+               'helping', 'pools', 'on-caller', 'wake', 'watchdog']
   test('vm-' + tag, vm_test, args: ['--warn', 'NoAssertions', '[' + tag + ']'], timeout: 300)
 endforeach
 
@@ -42,11 +43,13 @@ test('vm-schedules', schedule_test, args: ['--warn', 'NoAssertions'], timeout: 3
 
 process_test = executable('vm_process_test', 'process_test.cc',
   include_directories: include_directories('..'),
-  dependencies: eagervm_dep)
+  dependencies: [light_dep, eagervm_dep])
 
 foreach name : ['main-returns-with-work-queued', 'exit-with-work-queued', 'exit-from-a-step',
                 'fork-under-load-refuses-the-parents-vm', 'fork-under-load-allows-a-new-vm',
-                'a-million-behind-a-stalled-step-add-under-8-mib',
+                'a-million-behind-a-stalled-step-add-under-4-mib',
+                'a-million-on-a-stalled-pool-add-under-4-mib',
+                'an-idle-or-waiting-pool-uses-under-1-percent-of-a-core',
                 'an-idle-or-waiting-vm-uses-under-1-percent-of-a-core']
   test('vm-' + name, process_test, args: name, timeout: 120)
 endforeach

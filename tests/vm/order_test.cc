@@ -28,7 +28,7 @@ TEST_CASE_METHOD(Rig, "two accesses keep their order unless both only read", "[o
     if (first == 0 && second == 0) {
       ExpectOk(vm->Synchronize(b));
     } else {
-      ExpectTimeout(vm->Synchronize(b, kMoment));
+      ExpectTimeout(vm->Synchronize(b, OnceIdle()));
     }
     gate.Open();
     Sync();
@@ -41,7 +41,7 @@ TEST_CASE_METHOD(Rig, "a write follows every read since the last write", "[order
                           Hold(c, {.reads = {x}})};
   Run(writer, {.writes = {x}}, log("write"));
   for (const Gate& reader : readers) {
-    ExpectTimeout(vm->Synchronize(writer, kMoment));
+    ExpectTimeout(vm->Synchronize(writer, OnceIdle()));
     reader.Open();
   }
   Sync();
@@ -88,7 +88,7 @@ TEST_CASE_METHOD(Rig, "a brief or control step waits for its stream's turn", "[o
   Run(a, {.writes = {y}, .brief = true}, log("brief"));
   Run(control, {.reads = {y}}, log("control"));
   Run(control, {.writes = {z}}, log("behind"));
-  ExpectTimeout(vm->Wait(z, kMoment));
+  ExpectTimeout(vm->Wait(z, OnceIdle()));
   ExpectLog("");
   gate.Open();
   Sync();
@@ -112,7 +112,7 @@ TEST_CASE_METHOD(Rig, "an unresolved operand delays only the infer steps that ne
   Run(b, {.reads = {y}}, log("indirect"), log("compute"));
   Run(c, {.overwrites = {z}}, log("unrelated"), kNothing);
   ExpectOk(vm->Wait(z));
-  ExpectTimeout(vm->WaitMetadata(y, kMoment));
+  ExpectTimeout(vm->WaitMetadata(y, OnceIdle()));
   ExpectLog("unrelated");
   gate.Open();
   Sync();
@@ -137,7 +137,7 @@ TEST_CASE_METHOD(Rig, "a callback that took the fast path would fire too early",
   ExpectOk(vm->SubmitInferCallback(0, log("infer")));
   ExpectOk(vm->SubmitComputeCallback(0, log("compute")));
   Run(control, {}, log("source"));
-  ExpectTimeout(vm->Synchronize(kMoment));
+  ExpectTimeout(vm->Synchronize(OnceIdle()));
   log.Await("source");
   log.Add("opened");
   gate.Open();
@@ -192,7 +192,7 @@ TEST_CASE_METHOD(Rig, "a slow callback delays later callbacks and nothing else",
   ExpectOk(vm->SubmitBarrier());
   Run(a, {.writes = {x}}, log("step"));
   ExpectOk(vm->Wait(x));
-  ExpectTimeout(vm->Synchronize(kMoment));
+  ExpectTimeout(vm->Synchronize(OnceIdle()));
   gate.Open();
   Sync();
   ExpectLog(infer ? "step infer compute" : "step compute");
@@ -205,7 +205,7 @@ TEST_CASE_METHOD(Rig, "a compute callback waits for every stream, and for nothin
   const Gate later = Hold(b);
   first.Open();
   ExpectOk(vm->Synchronize(a));
-  ExpectTimeout(vm->Synchronize(kMoment));
+  ExpectTimeout(vm->Synchronize(OnceIdle()));
   ExpectLog("");
   second.Open();
   log.Await("callback");
@@ -238,7 +238,7 @@ TEST_CASE_METHOD(Rig, "a barrier holds back every later compute step, but no inf
   Run(control, {}, log("step"));
   Run(NewStream(Device::Cpu(1)), {}, log("step"));
   AwaitIntake();
-  ExpectTimeout(vm->Synchronize(control, kMoment));
+  ExpectTimeout(vm->Synchronize(control, OnceIdle()));
   ExpectLog("infer");
   gate.Open();
   Sync();

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <fstream>
+#include <future>
 #include <latch>
 #include <string>
 #include <string_view>
@@ -38,6 +39,12 @@ struct Machine {
   Stream a = vm->NewStream(Device::Cpu()).value(), b = vm->NewStream(Device::Cpu()).value();
   Object x = vm->NewObject();
 };
+
+Machine OnAPool() {
+  Machine m;
+  m.a = m.b = m.vm->NewPool(Device::Cpu(), {.workers = 2}).value();
+  return m;
+}
 
 std::atomic<int> ran = 0;
 
@@ -80,7 +87,7 @@ int ExitFromAStep() {
   for (;;) pause();
 }
 
-void UseInChild(Machine& m, Object& buffer, Lease& lease) {
+void UseInChild(Machine& m, Object& buffer, Lease& lease, Completion& done) {
   for (const absl::Status& status :
        {m.vm->Submit(m.a, {.writes = {m.x}}, [] {}), m.vm->SubmitBarrier(),
         m.vm->SubmitComputeCallback(0, [](const absl::Status&) {}),
@@ -94,6 +101,7 @@ void UseInChild(Machine& m, Object& buffer, Lease& lease) {
   Require(!m.vm->NewObject());
   Require(m.vm->Explain().find("fork") != std::string::npos);
   Require(std::string_view(Name::Intern("child").c_str()) == "child");
+  done.Finish();
   lease.Release();
   buffer.Reset();
   m.vm.reset();
@@ -104,6 +112,10 @@ int Fork(bool new_vm) {
   const pid_t parent = getpid();
   Object buffer = m.vm->NewObject({.on_release = [parent] { Require(getpid() == parent); }});
   Lease lease = m.vm->Acquire(buffer, Access::kWrite).value();
+  std::promise<Completion> handed_over;
+  const auto hand_over = [&](Completion own) { handed_over.set_value(std::move(own)); };
+  Require(m.vm->Submit(m.vm->NewStream(Device::Cpu()).value(), {}, hand_over).ok());
+  Completion done = handed_over.get_future().get();
   std::atomic<bool> stop = false;
   int submitted = 0;
   std::thread load([&] {
@@ -120,12 +132,12 @@ int Fork(bool new_vm) {
     Require(child >= 0);
     if (child == 0) {
       alarm(kWatchdogSeconds / 2);
-      UseInChild(m, buffer, lease);
+      UseInChild(m, buffer, lease, done);
       if (new_vm) {
         Machine own;
-        bool done = false;
-        Require(own.vm->Submit(own.a, {.writes = {own.x}}, [&] { done = true; }).ok());
-        Require(own.vm->Wait(own.x).ok() && done);
+        bool has_run = false;
+        Require(own.vm->Submit(own.a, {.writes = {own.x}}, [&] { has_run = true; }).ok());
+        Require(own.vm->Wait(own.x).ok() && has_run);
         Require(absl::IsInvalidArgument(own.vm->Wait(m.x)));
       }
       std::_Exit(0);
@@ -133,6 +145,7 @@ int Fork(bool new_vm) {
     int status = -1;
     Require(waitpid(child, &status, 0) == child && status == 0);
   }
+  done.Finish();
   stop = true;
   load.join();
   Require(m.vm->Synchronize().ok() && ran == submitted);
@@ -148,9 +161,8 @@ double PeakResidentMib() {
   return kib / 1024;
 }
 
-int AMillionBehindAStall() {
+int AMillionBehindAStall(const Machine& m) {
   constexpr int kCount = 1000000;
-  Machine m;
   Require(m.vm->Synchronize().ok());
   const double before = PeakResidentMib();
   std::latch stall(1);
@@ -173,7 +185,7 @@ int AMillionBehindAStall() {
   Require(m.vm->Synchronize().ok() && ran == kCount);
   const double added = PeakResidentMib() - before;
   std::printf("the peak grew by %.2f MiB\n", added);
-  return added < 8 ? 0 : 1;
+  return added < 4 ? 0 : 1;
 }
 
 // Whether all threads together use under 1% of a core while `wait` runs.
@@ -187,9 +199,8 @@ bool IsQuiet(const char* state, absl::FunctionRef<void()> wait) {
   return cpu < 0.01 * wall.count();
 }
 
-int IdleOrWaiting() {
+int IdleOrWaiting(const Machine& m) {
   constexpr auto kInterval = 400ms;
-  Machine m;
   // Tiny steps first, since workers take naps while they run them.
   const auto burst = [&] {
     for (int i = 0; i < 3000; ++i) {
@@ -241,8 +252,14 @@ constexpr Case kCases[] = {
     // A sanitizer's own locks may be held across a fork under load, and its child gets no threads.
     {"fork-under-load-refuses-the-parents-vm", false, [] { return Fork(false); }},
     {"fork-under-load-allows-a-new-vm", false, [] { return Fork(true); }},
-    {"a-million-behind-a-stalled-step-add-under-8-mib", false, AMillionBehindAStall},
-    {"an-idle-or-waiting-vm-uses-under-1-percent-of-a-core", false, IdleOrWaiting},
+    {"a-million-behind-a-stalled-step-add-under-4-mib", false,
+     [] { return AMillionBehindAStall({}); }},
+    {"a-million-on-a-stalled-pool-add-under-4-mib", false,
+     [] { return AMillionBehindAStall(OnAPool()); }},
+    {"an-idle-or-waiting-vm-uses-under-1-percent-of-a-core", false,
+     [] { return IdleOrWaiting({}); }},
+    {"an-idle-or-waiting-pool-uses-under-1-percent-of-a-core", false,
+     [] { return IdleOrWaiting(OnAPool()); }},
 };
 
 }  // namespace

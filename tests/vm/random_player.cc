@@ -41,7 +41,10 @@ std::vector<Stream> NewRandomStreams(Vm& vm, uint64_t seed, Name device_type, in
           make(Device::Cpu(1)),
           make(Device::Cpu(), {.dedicated_thread = true}),
           make(Device::Cpu(), {.look_ahead = 2}),
-          make(Device::Cpu(), {.look_ahead = 63})};
+          make(Device::Cpu(), {.look_ahead = 63}),
+          vm.NewPool(Device::Cpu(), {.workers = 1}).value(),
+          vm.NewPool(Device::Cpu(), {.workers = 3}).value(),
+          vm.NewPool({device_type, 0}, {.workers = 2}).value()};
 }
 
 Player::Player(const RandomDevices& devices, Vm& vm, const std::vector<Stream>& streams,
@@ -102,7 +105,8 @@ std::string Player::Difference(bool alone) {
 ObjectRef Player::Ref(const Part& part) {
   Object& object = objects_[part.object];
   if (!object) {
-    object = vm_.NewObject({.on_release = [this, drop = drops_[part.object]] { Work(*drop); }});
+    object = vm_.NewObject({.on_release = [this, drop = drops_[part.object]] { Work(*drop); },
+                            .brief = part.object % 2 == 0});
   }
   return part.whole() ? object : ObjectRef(object).Range(part.begin, part.end);
 }
@@ -131,7 +135,7 @@ void Player::Start(const Op& op) {
   if (!simulated_) return;
   seen_[op.index].started = true;
   int& last = last_started_[op.stream];
-  overtaken_ += LooksAhead(op.stream) && op.index < last;
+  overtaken_ += LooksAhead(op.stream) && !IsPool(op.stream) && op.index < last;
   last = std::max(last, op.index);
 }
 
@@ -184,8 +188,9 @@ absl::Status Player::Submit(const Op& op) {
              resolves = Refs(op.resolves), after = Refs(op.after);
   // Only with bytes does a step that waits for releases keep its place on a look-ahead stream.
   const uint64_t bytes = std::max<uint64_t>(op.bytes, op.allocates);
-  const Instruction instruction = {"op",     reads,    writes, overwrites,
-                                   resolves, op.brief, after,  bytes};
+  Instruction instruction = {"op", reads, writes, overwrites, resolves, op.brief, after, bytes};
+  instruction.priority = op.priority;
+  instruction.on_caller = op.on_caller;
   const auto infer = [this, &op] {
     seen_[op.index].shapes = Shapes(op, memory_);
     seen_[op.index].inferred_at = Tick();

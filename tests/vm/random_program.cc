@@ -1,6 +1,6 @@
 #include "vm/random_program.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <random>
@@ -293,6 +293,8 @@ class Generator {
     if (Percent(resolves_)) op.resolves.push_back(AnyPart(false));
     if (Percent(15)) op.after.push_back(AnyPart(true));
     op.brief = Percent(brief_);
+    op.on_caller = Percent(on_caller_);
+    op.priority = IsPool(op.stream) && Percent(20) ? Below(4) - 1 : 0;
     op.has_infer = Percent(40);
     op.infer_fails = op.has_infer && Percent(failures_);
     op.compute_fails = Percent(failures_);
@@ -309,7 +311,7 @@ class Generator {
       op.resolves = op.after = {};
       op.bytes = 0;
     }
-    if (!op.brief && Percent(op.compute_fails ? 50 : 15)) {
+    if (!op.brief && !op.on_caller && Percent(op.compute_fails ? 50 : 15)) {
       op.allocates = true;
     } else if (!op.planned && !op.throws && !IsDeviceStream(op.stream) && Percent(8)) {
       op.defers = true;
@@ -326,6 +328,7 @@ class Generator {
   const int ranges_ = OneOf({0, 30, 90});
   const int resolves_ = OneOf({0, 5, 25});
   const int brief_ = OneOf({0, 50, 95});
+  const int on_caller_ = OneOf({0, 10, 50});
   const int failures_ = OneOf({0, 2, 8});
   const int cancels_ = OneOf({0, 0, 4});
   const int schedules_ = OneOf({0, 5, 25});
@@ -389,6 +392,7 @@ std::string Describe(const Op& op) {
     }
   }
   for (const auto& [word, applies] : {std::pair{", brief", op.brief},
+                                      {", on the caller", op.on_caller},
                                       {", planned", op.planned},
                                       {", infers", op.has_infer},
                                       {", infer fails", op.infer_fails},
@@ -398,6 +402,7 @@ std::string Describe(const Op& op) {
                                       {", throws", op.throws}}) {
     if (applies) text += word;
   }
+  if (op.priority != 0) text += fmt::format(", priority {}", op.priority);
   if (op.hold != 0) text += fmt::format(", held for {}", op.hold);
   if (op.bytes != 0) text += fmt::format(", {} bytes", op.bytes);
   return text;

@@ -13,10 +13,11 @@ namespace eagervm::testing {
 // An object's value is this many cells. Ranges name the first ones; only the whole covers the last.
 inline constexpr int kCells = 5;
 
-// Stream 0 is the control stream.
-inline constexpr int kStreams = 9;
-constexpr bool IsDeviceStream(int stream) { return stream == 3 || stream == 4; }
+// Stream 0 is the control stream, 7 and 8 look ahead, and the rest are pools.
+inline constexpr int kStreams = 12;
+constexpr bool IsDeviceStream(int stream) { return stream == 3 || stream == 4 || stream == 11; }
 constexpr bool LooksAhead(int stream) { return stream >= 7; }
+constexpr bool IsPool(int stream) { return stream >= 9; }
 
 struct Part {
   bool whole() const { return end == kCells; }
@@ -77,6 +78,8 @@ struct Op {
   int stream = 0;
   std::vector<Part> reads, writes, overwrites, resolves, after;
   bool brief = false;
+  bool on_caller = false;
+  int priority = 0;
   bool has_infer = false;
   bool infer_fails = false;
   bool compute_fails = false;  // After it has written.

@@ -178,7 +178,7 @@ TEST_CASE("a run waits for its objects' metadata, and takes its error", "[schedu
   rig.Run(rig.c, {.resolves = {rig.x}}, Fail{"no shape", gate});
   ExpectOk(rig.vm->SubmitSchedule(Chain(rig, 2, /*brief=*/true), {rig.x}, Noting(rig)));
   ExpectOk(rig.vm->SubmitInferCallback(0, rig.log("inferred")));
-  ExpectTimeout(rig.vm->WaitMetadata(rig.x, kMoment));
+  ExpectTimeout(rig.vm->WaitMetadata(rig.x, OnceIdle()));
   gate.Open();
   ExpectWhy(rig.vm->Synchronize(), "no shape");
   ExpectWhy(rig.vm->WaitMetadata(rig.x), "no shape");

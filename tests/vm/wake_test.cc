@@ -10,7 +10,7 @@ TEST_CASE_METHOD(Rig, "a message too long for the ring wakes the VM thread", "[w
   const std::vector<ObjectRef> many(2000, x);
   for (int round = 0; round < 5; ++round) {
     const Gate idle = Hold(a), step;
-    ExpectTimeout(vm->Synchronize(kMoment));  // Meanwhile the VM thread falls asleep.
+    OnceIdle();  // The VM thread is asleep.
     Run(b, {.reads = many}, step);
     step.AwaitArrivals();
     step.Open();
@@ -27,7 +27,7 @@ TEST_CASE_METHOD(Rig, "a write waits for whichever of three readers finishes las
   Run(writer, {.writes = {x}}, log("write"));
   readers[(last + 1) % 3].Open();
   readers[(last + 2) % 3].Open();
-  ExpectTimeout(vm->Synchronize(writer, kMoment));
+  ExpectTimeout(vm->Synchronize(writer, OnceIdle()));
   readers[last].Open();
   Sync();
   ExpectLog("write");
@@ -53,11 +53,11 @@ TEST_CASE("a drain takes work from the release of an object that a step drops", 
   interrupt = true;
   ExpectWhy(rig.vm->Shutdown(), "interrupt");
   interrupt = false;
-  // Each moment lets the shutdown go as far as it will.
-  ExpectTimeout(rig.vm->Synchronize(kMoment));
+  // The shutdown goes as far as it will, twice.
+  ExpectTimeout(rig.vm->Synchronize(OnceIdle()));
   step.Open();
   release.AwaitArrivals();
-  ExpectTimeout(rig.vm->Synchronize(kMoment));
+  ExpectTimeout(rig.vm->Synchronize(OnceIdle()));
   release.Open();
   ExpectOk(rig.vm->Shutdown());
   ExpectOk(submitted);

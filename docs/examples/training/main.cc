@@ -2,16 +2,19 @@
 #include <eagervm/comm/collectives.h>
 #include <unistd.h>
 
+#include <CLI/CLI.hpp>
 #include <chrono>
 #include <cinttypes>
+#include <climits>
 #include <cmath>
 #include <cstdio>
 #include <new>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "data.h"
-#include "flags.h"
 #include "framework/check.h"
 #include "framework/launcher.h"
 #include "framework/team.h"
@@ -19,6 +22,72 @@
 
 namespace training {
 namespace {
+
+constexpr int kMaxDevices = 64;     // Each has threads of its own.
+constexpr int kMaxIndex = 1 << 20;  // So that counting on from it cannot overflow.
+
+struct Flags {
+  std::string folder;
+  int64_t hidden = kDefaultHidden;
+  Schedule schedule;
+  Device device;
+  int devices = 1;
+  bool json = false;
+};
+
+Device KnownDevice(const std::string& text) {
+  const absl::StatusOr<Device> device = Device::Parse(text);
+  if (!device.ok() || !(device->is_cpu() || device->type() == Device::Cuda().type())) {
+    throw CLI::ValidationError("--device", "expected cpu, cpu:N or cuda:N, not '" + text + "'");
+  }
+  if (device->index() > kMaxIndex) throw CLI::ValidationError("--device", "the index is too large");
+  return *device;
+}
+
+// Returns nothing after --help. Throws CLI::ParseError.
+std::optional<Flags> ParseFlags(int argc, char** argv) {
+  CLI::App app(
+      "Trains a two-layer classifier on Fashion-MNIST.\n"
+      "Each batch is split over all the devices, and under mpirun over those of every rank.",
+      "train-mlp");
+  app.option_defaults()->take_last()->disable_flag_override();
+  Flags flags;
+  const auto count = [&](const char* name, auto& value, const char* help, int most = INT_MAX) {
+    app.add_option(name, value, help)->check(CLI::Range(1, most))->capture_default_str();
+  };
+  app.add_option("folder", flags.folder, "Where the data's four IDX files are")->required();
+  count("--hidden", flags.hidden, "Units in the hidden layer");
+  count("--batch", flags.schedule.batch, "Examples in a step");
+  app.add_option("--lr", flags.schedule.learning_rate, "Learning rate")
+      ->check(CLI::Number)
+      ->capture_default_str();
+  count("--steps", flags.schedule.steps, "Steps of gradient descent");
+  app.add_option_function<std::string>(
+      "--device", [&](const std::string& text) { flags.device = KnownDevice(text); },
+      "cpu (the default), cpu:N or cuda:N");
+  count("--devices", flags.devices, "Devices in each process, from --device on", kMaxDevices);
+  app.add_flag("--program", flags.schedule.as_program,
+               "Capture the step once, and run it as one operator");
+  app.add_flag("--json", flags.json, "Print one JSON object: losses, test_accuracy and step_us");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    if (IsFirstRank()) std::fputs(app.help().c_str(), stdout);
+    return std::nullopt;
+  } catch (const CLI::ArgumentMismatch&) {
+    // For a switch that is given a value, CLI11 would not show what was typed.
+    for (const std::string word : std::span(argv, argc)) {
+      if (word.starts_with("--program=") || word.starts_with("--json=")) {
+        throw CLI::ValidationError(word, "this option takes no value");
+      }
+    }
+    throw;
+  }
+  if (const double rate = flags.schedule.learning_rate; !std::isfinite(rate) || rate < 0) {
+    throw CLI::ValidationError("--lr", "expected a finite number that is not negative");
+  }
+  return flags;
+}
 
 struct Report {
   std::vector<float> losses;
@@ -90,13 +159,11 @@ int Fail(const std::string& cause, int status = 1) {
 
 int Main(int argc, char** argv) {
   try {
-    const Flags flags = ParseFlags(argc, argv);
-    if (flags.help) {
-      if (IsFirstRank()) std::fputs(kUsage, stdout);
-    } else if (const Report report = Run(flags); IsFirstRank()) {
-      flags.json ? PrintJson(report) : PrintSummary(report);
+    if (const std::optional<Flags> flags = ParseFlags(argc, argv)) {
+      const Report report = Run(*flags);
+      if (IsFirstRank()) flags->json ? PrintJson(report) : PrintSummary(report);
     }
-  } catch (const UsageError& error) {
+  } catch (const CLI::ParseError& error) {
     return Fail(std::string(error.what()) + " (see --help)", 2);
   } catch (const std::bad_alloc&) {
     return Fail("out of memory");

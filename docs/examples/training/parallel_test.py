@@ -2,6 +2,7 @@
 
 usage: parallel_test.py TRAIN_MLP alone
        parallel_test.py TRAIN_MLP ranks MPIRUN   MPIRUN takes a number of ranks and a command
+       parallel_test.py TRAIN_MLP hosts MPIRUN   the same, but each rank has a host of its own
        parallel_test.py TRAIN_MLP no-mpi
 """
 import json
@@ -12,6 +13,8 @@ import unittest
 
 sys.dont_write_bytecode = True
 from generated_test import IMAGES, SMALL, WithData  # noqa: E402
+
+SKIPPED = 77  # The exit status of a test that cannot run here.
 
 
 class Case(WithData):
@@ -75,12 +78,20 @@ class Ranks(Case):
 
     def test_rank_0_alone_prints(self):
         self.assertEqual(self.start(ranks=2).stdout.count("test accuracy"), 1)
-        self.assertEqual(self.start("--help", ranks=2).stdout.count("usage:"), 1)
+        self.assertEqual(self.start("--help", ranks=2).stdout.count("Trains a two-layer"), 1)
 
     def test_an_error_on_another_rank_is_shown_and_ends_the_run(self):
         result = self.start(":", "-np", "1", PROGRAM, self.folder / "absent", ranks=1)
         self.assertEqual((result.returncode, result.stdout), (1, ""))
         self.assertRegex(result.stderr, f"train-mlp: rank 1: .*{IMAGES}")
+
+
+class Hosts(Case):
+    def test_uneven_shares(self):
+        self.check_equals_one_device(batch=20, devices=1, ranks=3)
+
+    def test_several_devices_on_each_host(self):
+        self.check_equals_one_device(batch=7, devices=2, ranks=2)
 
 
 class NoMpi(Case):
@@ -93,4 +104,7 @@ class NoMpi(Case):
 if __name__ == "__main__":
     PROGRAM, mode = sys.argv[1:3]
     MPIRUN = sys.argv[-1]
-    unittest.main(argv=[sys.argv[0], {"alone": "Alone", "ranks": "Ranks", "no-mpi": "NoMpi"}[mode]])
+    if mode == "hosts" and subprocess.run([MPIRUN, "1", "true"]).returncode == SKIPPED:
+        sys.exit(SKIPPED)
+    cases = {"alone": "Alone", "ranks": "Ranks", "hosts": "Hosts", "no-mpi": "NoMpi"}
+    unittest.main(argv=[sys.argv[0], cases[mode]])

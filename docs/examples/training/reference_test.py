@@ -1,4 +1,4 @@
-"""Trains on Fashion-MNIST at the defaults, and compares with PyTorch's run.
+"""Trains on Fashion-MNIST at the defaults, and compares with a reference run.
 
 usage: reference_test.py EXPECTED_JSON DATA_DIR SANITIZERS [LAUNCHER...] TRAIN_MLP [FLAG...]
 """

@@ -20,7 +20,8 @@ EAGERVM_API absl::Status AllReduceInPlace(Pieces x, const Group& group,
 // Returns one tensor in the process of member `root`, and none elsewhere.
 EAGERVM_API Results Reduce(Pieces x, const Group& group, int root,
                            ReduceType type = ReduceType::kSum, Site site = Site::Current());
-// All get the value of member `root`. The others' tensors give only the shape and type.
+// All get the value of member `root`. The others' tensors give only the shape and type, so they may
+// be poisoned. In place, the root's tensor is only read.
 EAGERVM_API Results Broadcast(Pieces x, const Group& group, int root, Site site = Site::Current());
 EAGERVM_API absl::Status BroadcastInPlace(Pieces x, const Group& group, int root,
                                           Site site = Site::Current());

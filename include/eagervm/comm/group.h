@@ -26,6 +26,12 @@ class EAGERVM_API Group {
   // For calls of your own that must keep one order with the group's. Null if no member is local.
   CollectiveLane* lane() const;
 
+  // Waits for the group's calls and for its other ranks, which must release it at the same place
+  // among their collectives, and then frees all that it holds. Later calls on it are refused, and
+  // Create makes a new group of these members, whatever had gone wrong in this one. After an error
+  // that is possible only once Release has been called again and has succeeded.
+  absl::Status Release(Site site = Site::Current()) const;
+
  private:
   friend struct internal::GroupRoute;
 

@@ -3,10 +3,11 @@
 
 #include <absl/status/statusor.h>
 #include <absl/types/span.h>
-#include <eagervm/comm/types.h>
 #include <eagervm/deadline.h>
 #include <eagervm/instruction.h>
+#include <eagervm/tensor/distributed.h>
 #include <eagervm/tensor/types.h>
+#include <eagervm/vm.h>
 
 #include <memory>
 #include <string>
@@ -30,11 +31,18 @@ class EAGERVM_API Network {
 
   // Starts all the messages and waits for them. Those between two ranks with one tag match in
   // order. At the deadline it takes back what it can, and its error names the ranks that are late.
+  // A receive that it takes back leaves its memory as it was, and a message of the wrong length is
+  // an error. A send of up to 256 bytes should not wait for its receive.
   virtual absl::Status Exchange(uint32_t tag, absl::Span<const Message> sends,
                                 absl::Span<const Message> receives, Deadline deadline) = 0;
   // Whether a failed Exchange has left messages that it could not take back. Their memory must then
   // never be freed, and every later Exchange fails.
   virtual bool stuck() const = 0;
+
+  // A Context names each stream whose instructions call Exchange. A network that the end of the
+  // process closes, while the Context still lives, waits for those streams first.
+  virtual void AddStream(const std::weak_ptr<Vm>& /*vm*/, const Stream& /*stream*/) {}
+  virtual void RemoveStream(const Stream& /*stream*/) {}  // Its last group has been released.
 };
 
 // One collective, as this process sees it. All memory is contiguous and on its member's device.
@@ -75,7 +83,11 @@ struct Collective {
   std::string label = {};
 };
 
-// Runs one group's collectives, one call at a time. It is destroyed once the Vm has stopped.
+// Runs one group's collectives, one call at a time. It is destroyed once all have finished.
+//
+// A collective is launched without waiting for the peers. The ranks compare their calls and
+// outcomes afterwards, through the Network, so a channel need not notice a mismatch or a peer's
+// failure.
 class EAGERVM_API Channel {
  public:
   virtual ~Channel() = default;
@@ -83,6 +95,14 @@ class EAGERVM_API Channel {
   // any member's device: the work on each must follow what that stream has been given, and come
   // before what it is given next.
   virtual absl::Status Run(const Collective& collective, const StepContext& context) = 0;
+
+  // Any thread may call these two, also during Run.
+
+  // The error that has ended the channel, if one has.
+  virtual absl::Status status() { return absl::OkStatus(); }
+  // A peer will not make a call that has been launched here. Ends what is in flight, and the
+  // channel, without waiting.
+  virtual void Abort(const absl::Status& /*why*/) {}
 };
 
 struct ChannelOptions {

@@ -24,7 +24,14 @@ EAGERVM_API absl::Status Check(cudaError_t error, const char* what);
 
 // The rest is for a compute step on a CUDA stream, which runs with its device current.
 
-inline cudaStream_t StreamOf(const StepContext& context) {
+// For StreamOf. It names the caller's copy of the CUDA runtime, whose errors the library's own copy
+// does not see if the two are linked apart.
+using LastErrorGetter = cudaError_t (*)();
+EAGERVM_API void NoteRuntime(LastErrorGetter runtime);
+
+// The stream to launch on. It is hidden so that each program or library has its own.
+__attribute__((visibility("hidden"))) inline cudaStream_t StreamOf(const StepContext& context) {
+  NoteRuntime(&cudaGetLastError);
   return static_cast<cudaStream_t>(context.native_stream);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <absl/status/statusor.h>
-#include <eagervm/comm/types.h>
+#include <eagervm/tensor/distributed.h>
 #include <eagervm/tensor/types.h>
 
 #include <string>
@@ -11,35 +11,6 @@
 namespace eagervm::global {
 
 using Placement = std::vector<Member>;  // Not empty, and with no member twice.
-
-class EAGERVM_API Layout {
- public:
-  enum class Kind : uint8_t { kBroadcast, kSplit, kPartial };
-
-  // Every member has the whole value.
-  static constexpr Layout Broadcast() { return {Kind::kBroadcast, 0, {}}; }
-  // Each has its Share of an axis. A negative axis counts from the end.
-  static constexpr Layout Split(int axis) { return {Kind::kSplit, axis, {}}; }
-  // Each has a tensor of the whole shape, and the value is their reduction.
-  static constexpr Layout Partial(ReduceType type = ReduceType::kSum) {
-    return {Kind::kPartial, 0, type};
-  }
-
-  constexpr Kind kind() const { return kind_; }
-  constexpr int axis() const { return axis_; }
-  constexpr ReduceType reduce_type() const { return reduce_type_; }
-  std::string ToString() const;  // "broadcast", "split(0)", "partial(sum)"
-
-  friend constexpr bool operator==(const Layout&, const Layout&) = default;
-
- private:
-  constexpr Layout(Kind kind, int axis, ReduceType type)
-      : kind_(kind), axis_(axis), reduce_type_(type) {}
-
-  Kind kind_;
-  int axis_;
-  ReduceType reduce_type_;
-};
 
 struct EAGERVM_API Distribution {
   Placement placement;

@@ -25,21 +25,59 @@ struct StepOps {
   bool defers;                                  // `argument` is a Completion.
 };
 
+// What a compute step is called with, unless it takes a Completion.
+struct StepArgument {
+  StepContext context;
+  const absl::Status* input_error = nullptr;  // Null stands for OK.
+};
+
 // A step that the callee may move from.
 struct StepRef {
   const StepOps* ops;
   void* step;
 };
 
-// The fields that most instructions keep to.
-struct PlainSubmission {
-  Name name;
+enum class Kind : uint8_t { kInstruction, kInferCallback, kComputeCallback, kBarrier, kRequest };
+
+// How every message begins. Submit fills it in where it is called, mostly with constants.
+struct Header {
+  const StepOps* ops;
+  const char* name = "";
+  const char* file = "";
+  int32_t line = 0;
+  uint16_t stream = 0;
+  Kind kind = Kind::kInstruction;
+  uint8_t flags = 0;  // See Message::Flags. The lowest bit is Instruction::brief.
+};
+inline constexpr uint8_t kTakesErrorFlag = 128;
+
+inline Header HeaderOf(Kind kind, StepRef step, const char* name, Site site, uint16_t stream = 0,
+                       uint8_t flags = 0) {
+  return {step.ops, name, site.file != nullptr ? site.file : "", site.line, stream, kind, flags};
+}
+
+// The fields that most instructions keep to. One that sets no others, and has no more than
+// kFewOperands, is *plain*.
+inline constexpr size_t kFewOperands = 255;
+struct Submission {
+  Header header;
+  void* step;
   Operands reads;
   Operands writes;
   Operands overwrites;
-  bool brief;
-  StepRef step;
-  Site site;
+  uint32_t stream_key;
+  bool initializes;
+};
+struct RareFields {
+  Operands resolves = {};
+  Operands after = {};
+  uint64_t bytes = 0;
+  const Tag* tag = nullptr;
+  const Supplement* supplement = nullptr;
+  int priority = 0;
+  bool on_caller = false;
+  bool copies_name = false;
+  bool suits_stream = true;
 };
 
 template <class F, class... Args>
@@ -60,20 +98,26 @@ struct NoInfer {};
 template <class F>
 concept TakesContext = !std::invocable<F&> && std::invocable<F&, StepContext&>;
 template <class F>
-concept TakesCompletion = !std::invocable<F&> && !TakesContext<F>;
+concept TakesCompletion = !std::invocable<F&> && !TakesContext<F> && std::invocable<F&, Completion>;
+template <class F>
+concept TakesError = !std::invocable<F&> && !TakesContext<F> && !TakesCompletion<F>;
 
 template <class InferFn, class ComputeFn>
 struct Steps {
   static constexpr bool kInfers = !std::is_same_v<InferFn, NoInfer>;
   static constexpr bool kDefers = TakesCompletion<ComputeFn>;
+  static constexpr bool kTakesError = TakesError<ComputeFn>;
 
   absl::Status Infer() { return CallForStatus(infer); }
   absl::Status Run([[maybe_unused]] void* argument) {
     if constexpr (kDefers) {
       return CallForStatus(compute, std::move(*static_cast<Completion*>(argument)));
     } else if constexpr (TakesContext<ComputeFn>) {
-      StepContext context = *static_cast<const StepContext*>(argument);
+      StepContext context = static_cast<const StepArgument*>(argument)->context;
       return CallForStatus(compute, context);
+    } else if constexpr (kTakesError) {
+      const absl::Status* error = static_cast<const StepArgument*>(argument)->input_error;
+      return CallForStatus(compute, error != nullptr ? *error : absl::OkStatus());
     } else {
       return CallForStatus(compute);
     }
@@ -83,17 +127,17 @@ struct Steps {
   ComputeFn compute;
 };
 
-// A function of one argument of type Argument: a callback, or a command to the scheduler.
-template <class Argument, class F>
-struct UnaryStep {
+template <class F>
+struct CallbackStep {
   static constexpr bool kInfers = false;
   static constexpr bool kDefers = false;
+  static constexpr bool kTakesError = false;
 
-  absl::Status Run(void* argument) {
-    return CallForStatus(f, static_cast<Argument>(*static_cast<std::decay_t<Argument>*>(argument)));
+  absl::Status Run(void* status) {
+    return CallForStatus(callback, std::move(*static_cast<absl::Status*>(status)));
   }
 
-  F f;
+  F callback;
 };
 
 // Holds a Body so that it can travel inside a message. One that is large, over-aligned or might
@@ -101,6 +145,9 @@ struct UnaryStep {
 template <class Body>
 class alignas(kStepAlignment) Packed {
  public:
+  static constexpr bool kDefers = Body::kDefers;
+  static constexpr bool kTakesError = Body::kTakesError;
+
   template <class... Parts>
   explicit Packed(std::in_place_t, Parts&&... parts) : held_(Hold(std::forward<Parts>(parts)...)) {}
 
@@ -154,9 +201,9 @@ auto PackSteps(Infer&& infer, Compute&& compute) {
       std::in_place, std::forward<Infer>(infer), std::forward<Compute>(compute));
 }
 
-template <class Argument, class F>
-auto PackUnary(F&& f) {
-  return Packed<UnaryStep<Argument, std::decay_t<F>>>(std::in_place, std::forward<F>(f));
+template <class F>
+auto PackCallback(F&& callback) {
+  return Packed<CallbackStep<std::decay_t<F>>>(std::in_place, std::forward<F>(callback));
 }
 
 }  // namespace eagervm::internal

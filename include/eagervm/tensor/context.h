@@ -68,7 +68,8 @@ class EAGERVM_API Context {
   static absl::StatusOr<std::unique_ptr<Context>> Create(ContextOptions options = {});
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
-  ~Context();  // Finishes all work and frees the caches.
+  // Finishes all work and frees the caches. In a step or callback it only begins to.
+  ~Context();
 
   Vm& vm();
 

@@ -24,7 +24,7 @@ class EAGERVM_API MemoryResource {
 // Each device has its own allocator, and these limits to itself.
 struct MemoryOptions {
   // Slows the producer: while dropped tensors of more than this many bytes are still in use by
-  // queued work, an allocation that needs new memory waits for them.
+  // queued work, an import or an allocation that needs new memory waits for them.
   uint64_t budget = uint64_t{256} << 20;
   // The most that may be taken from `resource`; 0 is no limit. Sizes count rounded up, to 64 bytes
   // and by less than an eighth.

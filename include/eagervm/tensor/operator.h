@@ -3,13 +3,14 @@
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
-#include <eagervm/comm/types.h>
 #include <eagervm/instruction.h>
 #include <eagervm/name.h>
+#include <eagervm/tensor/distributed.h>
 #include <eagervm/tensor/tensor.h>
 #include <eagervm/tensor/types.h>
 
 #include <concepts>
+#include <cstddef>
 #include <functional>
 #include <initializer_list>
 #include <optional>
@@ -38,12 +39,16 @@ class EAGERVM_API Attribute {
   };
 
   Attribute() : Attribute(0) {}
+  // An unsigned value of 2^63 or more is a kNumber, since a kInt cannot hold it.
   template <std::integral T>
+    requires(sizeof(T) <= sizeof(int64_t))
   Attribute(T value)
-      : type_(std::same_as<T, bool> ? Type::kBool : Type::kInt),
-        int_(static_cast<int64_t>(value)) {}
+      : type_(std::same_as<T, bool> ? Type::kBool : Type::kInt), int_(static_cast<int64_t>(value)) {
+    large_unsigned_ = std::unsigned_integral<T> && int_ < 0;
+    if (large_unsigned_) type_ = Type::kNumber;
+  }
   template <std::floating_point T>
-  Attribute(T value) : type_(Type::kNumber), number_(static_cast<double>(value)) {}
+  Attribute(T value) : type_(Type::kNumber), number_(ToDouble(value)) {}
   Attribute(DType value) : type_(Type::kDType), int_(static_cast<int64_t>(value)) {}
   Attribute(Name value) : type_(Type::kName), name_(value) {}
   Attribute(DimSpan value) : type_(Type::kInts), ints_(value) {}
@@ -56,7 +61,12 @@ class EAGERVM_API Attribute {
   Type type() const { return type_; }
   bool AsBool() const { return int_ != 0; }
   int64_t AsInt() const { return int_; }
-  double AsNumber() const { return type_ == Type::kInt ? static_cast<double>(int_) : number_; }
+  double AsNumber() const {
+    if (large_unsigned_) return static_cast<double>(static_cast<uint64_t>(int_));
+    return type_ == Type::kInt ? static_cast<double>(int_) : number_;
+  }
+  // Whether this kNumber was given as an integer of 2^63 or more. AsInt then has its exact bits.
+  bool is_large_unsigned() const { return large_unsigned_; }
   DType AsDType() const { return static_cast<DType>(int_); }
   Name AsName() const { return name_; }
   DimSpan AsInts() const { return ints_; }
@@ -65,7 +75,13 @@ class EAGERVM_API Attribute {
   const Program& AsProgram() const { return *program_; }
 
  private:
+  // These give the same result whatever the caller's floating-point mode is.
+  static double ToDouble(float value);
+  static double ToDouble(double value) { return value; }
+  static double ToDouble(long double value);
+
   Type type_;
+  bool large_unsigned_ = false;
   union {
     int64_t int_;
     double number_;
@@ -95,6 +111,9 @@ struct KernelArgs : OperatorArgs {
   // For an operator with a data-dependent shape: sets an output's shape and allocates it. The
   // kernel must call it once for each output, whose entry in `outputs` it then fills in.
   absl::FunctionRef<absl::Status(int output, DimSpan shape)> resolve;
+  // As many bytes as KernelDef::scratch_bytes asked for, on the kernel's device and aligned to 64.
+  // They are not initialised, and last for the work that this call launches.
+  absl::Span<std::byte> scratch = {};
 };
 
 struct InputDef {
@@ -121,6 +140,9 @@ struct KernelDef {
   Name device_type;           // Empty for all.
   std::vector<DType> dtypes;  // Empty for all.
   std::function<absl::Status(const KernelArgs&)> run;
+  // How much working memory a call needs. It is allocated as an output is, so it counts against the
+  // device's limits. Sees what `infer` has accepted, and must not block. Not for a collective.
+  std::function<uint64_t(const OperatorArgs&)> scratch_bytes = nullptr;
 };
 
 // The local member that each tensor of a collective belongs to.
@@ -158,7 +180,22 @@ struct OperatorDef {
   std::function<absl::StatusOr<absl::InlinedVector<Tensor, 1>>(absl::Span<const TensorArg>,
                                                                absl::Span<const Attribute>, Site)>
       expand = nullptr;
+  // Lets it take global tensors: lists the layouts in which it can run shard by shard, the
+  // preferred one first. It sees the whole inputs, which `infer` has accepted, and the whole
+  // output's shape, and must give every rank the same answer. The operator must have one output,
+  // whose shape does not depend on data.
+  std::function<global::LayoutRules(const OperatorArgs&, DimSpan output)> global_layouts = nullptr;
+  // For a collective: the text that its ranks must agree on, besides its name. By default that has
+  // the attributes, and the types and shapes of the inputs, or of the outputs where there is no
+  // input. Set it if those differ between ranks. It is called in the step.
+  std::function<std::string(const OperatorArgs&)> describe = nullptr;
 };
+
+namespace global {
+// `global_layouts` for an operator that computes each element from the same element of its inputs,
+// which broadcast as in NumPy.
+EAGERVM_API LayoutRules ElementwiseRules(const OperatorArgs& args, DimSpan output);
+}  // namespace global
 
 // The operators of ops.h, with their CPU kernels, those of comm/collectives.h, and run_program.
 EAGERVM_API std::vector<OperatorDef> BuiltinOperators();

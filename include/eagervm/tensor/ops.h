@@ -10,6 +10,9 @@
 #include <string_view>
 
 namespace eagervm {
+namespace internal {
+struct ProgramData;
+}
 
 // Hands out its random numbers at the call, so they do not depend on when or where kernels run.
 // Copies share one sequence. Thread-safe.
@@ -19,9 +22,11 @@ class Generator {
   uint64_t seed() const { return seed_; }
   uint64_t Take(uint64_t count) { return position_->fetch_add(count); }
 
-  friend bool operator==(const Generator&, const Generator&) = default;
+  friend auto operator<=>(const Generator&, const Generator&) = default;
 
  private:
+  friend struct internal::ProgramData;
+
   uint64_t seed_;
   std::shared_ptr<std::atomic<uint64_t>> position_ = std::make_shared<std::atomic<uint64_t>>(0);
 };
@@ -47,83 +52,87 @@ EAGERVM_API Result Uniform(Context& context, Generator& generator, DimSpan shape
 EAGERVM_API Result Normal(Context& context, Generator& generator, DimSpan shape,
                           TensorOptions kind = {}, Site site = Site::Current());
 
-// These three make a contiguous copy.
-inline Result Clone(const Tensor& x, Site site = Site::Current()) {
-  return Apply("clone", {{x}}, site);
+// Most shorthands exist for Tensor and for GlobalTensor. These macros define them for the type T,
+// by way of a function like ApplyLocal.
+#define EAGERVM_UNARY(T, apply, Function, name)                                    \
+  inline absl::StatusOr<T> Function(const T& x, Site site = Site::Current()) {     \
+    return apply(name, {x}, {}, site);                                             \
+  }                                                                                \
+  inline absl::Status Function##InPlace(const T& x, Site site = Site::Current()) { \
+    return apply(name "_", {x}, {}, site).status();                                \
+  }
+#define EAGERVM_BINARY(T, apply, Function, name)                                           \
+  inline absl::StatusOr<T> Function(const T& a, const T& b, Site site = Site::Current()) { \
+    return apply(name, {a, b}, {}, site);                                                  \
+  }
+#define EAGERVM_ARITHMETIC(T, apply, Function, name)                                           \
+  EAGERVM_BINARY(T, apply, Function, name)                                                     \
+  inline absl::Status Function##InPlace(const T& a, const T& b, Site site = Site::Current()) { \
+    return apply(name "_", {a, b}, {}, site).status();                                         \
+  }
+// It reduces over `axes`, or over all if that is empty.
+#define EAGERVM_REDUCTION(T, apply, Function, name)                                        \
+  inline absl::StatusOr<T> Function(const T& x, DimSpan axes = {}, bool keep_dims = false, \
+                                    Site site = Site::Current()) {                         \
+    return apply(name, {x}, {{"axes", axes}, {"keep_dims", keep_dims}}, site);             \
+  }
+#define EAGERVM_COMMON_OPERATORS(T, apply)                                                    \
+  EAGERVM_UNARY(T, apply, Relu, "relu") /* And ReluInPlace, and so on. */                     \
+  EAGERVM_UNARY(T, apply, Exp, "exp")                                                         \
+  EAGERVM_UNARY(T, apply, Log, "log")                                                         \
+  EAGERVM_ARITHMETIC(T, apply, Add, "add") /* And AddInPlace, and so on. */                   \
+  EAGERVM_ARITHMETIC(T, apply, Sub, "sub")                                                    \
+  EAGERVM_ARITHMETIC(T, apply, Mul, "mul")                                                    \
+  EAGERVM_ARITHMETIC(T, apply, Div, "div")                                                    \
+  EAGERVM_BINARY(T, apply, Equal, "eq")                                                       \
+  EAGERVM_BINARY(T, apply, NotEqual, "ne")                                                    \
+  EAGERVM_BINARY(T, apply, Less, "lt")                                                        \
+  EAGERVM_BINARY(T, apply, LessEqual, "le")                                                   \
+  EAGERVM_BINARY(T, apply, Greater, "gt")                                                     \
+  EAGERVM_BINARY(T, apply, GreaterEqual, "ge")                                                \
+  EAGERVM_BINARY(T, apply, MatMul, "matmul") /* Of two matrices. */                           \
+  EAGERVM_REDUCTION(T, apply, Sum, "sum")                                                     \
+  /* These two make a contiguous copy. */                                                     \
+  inline absl::StatusOr<T> Clone(const T& x, Site site = Site::Current()) {                   \
+    return apply("clone", {x}, {}, site);                                                     \
+  }                                                                                           \
+  inline absl::StatusOr<T> Cast(const T& x, DType type, Site site = Site::Current()) {        \
+    return apply("cast", {x}, {{"dtype", type}}, site);                                       \
+  }                                                                                           \
+  inline absl::Status FillInPlace(const T& x, Attribute value, Site site = Site::Current()) { \
+    return apply("fill_", {x}, {{"value", value}}, site).status();                            \
+  }                                                                                           \
+  /* It broadcasts, casts and crosses devices as needed. */                                   \
+  inline absl::Status CopyInPlace(const T& to, const T& from, Site site = Site::Current()) {  \
+    return apply("copy_", {to, from}, {}, site).status();                                     \
+  }                                                                                           \
+  /* y + alpha * x */                                                                         \
+  inline absl::StatusOr<T> Axpy(const T& y, Attribute alpha, const T& x,                      \
+                                Site site = Site::Current()) {                                \
+    return apply("axpy", {y, x}, {{"alpha", alpha}}, site);                                   \
+  }                                                                                           \
+  inline absl::Status AxpyInPlace(const T& y, Attribute alpha, const T& x,                    \
+                                  Site site = Site::Current()) {                              \
+    return apply("axpy_", {y, x}, {{"alpha", alpha}}, site).status();                         \
+  }                                                                                           \
+  inline absl::StatusOr<T> Where(const T& condition, const T& a, const T& b,                  \
+                                 Site site = Site::Current()) {                               \
+    return apply("where", {condition, a, b}, {}, site);                                       \
+  }
+
+inline Result ApplyLocal(std::string_view name, absl::Span<const TensorArg> inputs,
+                         absl::Span<const NamedAttribute> attributes, Site site) {
+  return Apply(name, {inputs, attributes}, site);
 }
+
+EAGERVM_COMMON_OPERATORS(Tensor, ApplyLocal)
+EAGERVM_REDUCTION(Tensor, ApplyLocal, Max, "max")
+// The first maximum's row-major index among the axes.
+EAGERVM_REDUCTION(Tensor, ApplyLocal, ArgMax, "argmax")
+
+// A contiguous copy on `device`.
 inline Result To(const Tensor& x, Device device, Site site = Site::Current()) {
   return Apply("clone", {{x}, {}, device}, site);
-}
-inline Result Cast(const Tensor& x, DType type, Site site = Site::Current()) {
-  return Apply("cast", {{x}, {{"dtype", type}}}, site);
-}
-
-inline absl::Status FillInPlace(const Tensor& x, Attribute value, Site site = Site::Current()) {
-  return Apply("fill_", {{x}, {{"value", value}}}, site).status();
-}
-// Broadcasts, casts and crosses devices as needed.
-inline absl::Status CopyInPlace(const Tensor& to, const Tensor& from, Site site = Site::Current()) {
-  return Apply("copy_", {{to, from}}, site).status();
-}
-
-#define EAGERVM_UNARY(Function, name)                                                   \
-  inline Result Function(const Tensor& x, Site site = Site::Current()) {                \
-    return Apply(name, {{x}}, site);                                                    \
-  }                                                                                     \
-  inline absl::Status Function##InPlace(const Tensor& x, Site site = Site::Current()) { \
-    return Apply(name "_", {{x}}, site).status();                                       \
-  }
-#define EAGERVM_BINARY(Function, name)                                                    \
-  inline Result Function(const Tensor& a, const Tensor& b, Site site = Site::Current()) { \
-    return Apply(name, {{a, b}}, site);                                                   \
-  }
-#define EAGERVM_ARITHMETIC(Function, name)                                \
-  EAGERVM_BINARY(Function, name)                                          \
-  inline absl::Status Function##InPlace(const Tensor& a, const Tensor& b, \
-                                        Site site = Site::Current()) {    \
-    return Apply(name "_", {{a, b}}, site).status();                      \
-  }
-// Over `axes`, or over all if that is empty.
-#define EAGERVM_REDUCTION(Function, name)                                            \
-  inline Result Function(const Tensor& x, DimSpan axes = {}, bool keep_dims = false, \
-                         Site site = Site::Current()) {                              \
-    return Apply(name, {{x}, {{"axes", axes}, {"keep_dims", keep_dims}}}, site);     \
-  }
-
-EAGERVM_UNARY(Relu, "relu")  // And ReluInPlace, and so on.
-EAGERVM_UNARY(Exp, "exp")
-EAGERVM_UNARY(Log, "log")
-EAGERVM_ARITHMETIC(Add, "add")  // And AddInPlace, and so on.
-EAGERVM_ARITHMETIC(Sub, "sub")
-EAGERVM_ARITHMETIC(Mul, "mul")
-EAGERVM_ARITHMETIC(Div, "div")
-EAGERVM_BINARY(Equal, "eq")
-EAGERVM_BINARY(NotEqual, "ne")
-EAGERVM_BINARY(Less, "lt")
-EAGERVM_BINARY(LessEqual, "le")
-EAGERVM_BINARY(Greater, "gt")
-EAGERVM_BINARY(GreaterEqual, "ge")
-EAGERVM_BINARY(MatMul, "matmul")  // Of two matrices.
-EAGERVM_REDUCTION(Sum, "sum")
-EAGERVM_REDUCTION(Max, "max")
-EAGERVM_REDUCTION(ArgMax, "argmax")  // The first maximum's row-major index among the axes.
-
-#undef EAGERVM_UNARY
-#undef EAGERVM_BINARY
-#undef EAGERVM_ARITHMETIC
-#undef EAGERVM_REDUCTION
-
-// y + alpha * x
-inline Result Axpy(const Tensor& y, Attribute alpha, const Tensor& x, Site site = Site::Current()) {
-  return Apply("axpy", {{y, x}, {{"alpha", alpha}}}, site);
-}
-inline absl::Status AxpyInPlace(const Tensor& y, Attribute alpha, const Tensor& x,
-                                Site site = Site::Current()) {
-  return Apply("axpy_", {{y, x}, {{"alpha", alpha}}}, site).status();
-}
-inline Result Where(const Tensor& condition, const Tensor& a, const Tensor& b,
-                    Site site = Site::Current()) {
-  return Apply("where", {{condition, a, b}}, site);
 }
 // The indices of the elements that are not zero, as i64 [count, rank]: a data-dependent shape.
 inline Result Nonzero(const Tensor& x, Site site = Site::Current()) {

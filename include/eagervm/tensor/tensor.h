@@ -3,6 +3,7 @@
 #pragma once
 
 #include <absl/functional/any_invocable.h>
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 #include <eagervm/deadline.h>
 #include <eagervm/object.h>
@@ -16,7 +17,7 @@
 namespace eagervm {
 namespace internal {
 
-struct Storage;
+class Storage;
 struct TensorAccess;
 
 struct Layout {
@@ -26,6 +27,18 @@ struct Layout {
   int64_t offset = 0;
 
   friend bool operator==(const Layout&, const Layout&) = default;
+};
+
+// What a caller can learn of a tensor without its value.
+enum class Property : uint8_t {
+  kDevice,
+  kDType,
+  kShape,
+  kRank,
+  kNumel,
+  kStrides,
+  kContiguity,
+  kOffset
 };
 
 }  // namespace internal
@@ -41,15 +54,22 @@ class EAGERVM_API Tensor {
   bool has_metadata() const;
   absl::Status WaitMetadata(Deadline deadline = {}) const;
   // These call WaitMetadata if they must, and throw its error as ThrowIfError does.
-  DType dtype() const { return layout().dtype; }
-  const Dims& shape() const { return layout().shape; }
-  const Dims& strides() const { return layout().strides; }  // In elements, as is the offset.
-  int64_t offset() const { return layout().offset; }
-  int rank() const { return static_cast<int>(shape().size()); }
-  int64_t numel() const { return TensorView{nullptr, dtype(), shape()}.numel(); }
-  bool is_contiguous() const {
-    return TensorView{nullptr, dtype(), shape(), strides()}.is_contiguous();
+  DType dtype() const { return LayoutFor(Property::kDType).dtype; }
+  const Dims& shape() const { return LayoutFor(Property::kShape).shape; }
+  // In elements, as is the offset.
+  const Dims& strides() const { return LayoutFor(Property::kStrides).strides; }
+  int64_t offset() const { return LayoutFor(Property::kOffset).offset; }
+  int rank() const { return static_cast<int>(LayoutFor(Property::kRank).shape.size()); }
+  int64_t numel() const {
+    return TensorView{nullptr, {}, LayoutFor(Property::kNumel).shape}.numel();
   }
+  bool is_contiguous() const {
+    const internal::Layout& own = LayoutFor(Property::kContiguity);
+    return TensorView{nullptr, own.dtype, own.shape, own.strides}.is_contiguous();
+  }
+
+  // True for memory that was imported as read-only, and its views. They cannot be written.
+  bool is_read_only() const;
 
   // Views submit nothing and never copy. A negative axis or index counts from the end.
 
@@ -65,11 +85,15 @@ class EAGERVM_API Tensor {
   absl::StatusOr<std::vector<T>> Read(Deadline deadline = {}) const {
     if (absl::Status status = WaitMetadata(deadline); !status.ok()) return status;
     // A vector<bool> has no array to read into.
-    std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values(numel());
-    absl::Status status = ReadInto(kDTypeOf<T>, values.data(), values.size(), deadline);
+    std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values;
+    absl::Status status = TryAllocating([&] { values.resize(numel()); });
+    if (status.ok()) status = ReadInto(kDTypeOf<T>, values.data(), values.size(), deadline);
     if (!status.ok()) return status;
     if constexpr (std::is_same_v<T, bool>) {
-      return std::vector<bool>(values.begin(), values.end());
+      std::vector<bool> bits;
+      status = TryAllocating([&] { bits.assign(values.begin(), values.end()); });
+      if (!status.ok()) return status;
+      return bits;
     } else {
       return values;
     }
@@ -81,8 +105,8 @@ class EAGERVM_API Tensor {
       return status;
     return value;
   }
-  // Does not wait. `reader` runs as an OnReady callback, with a contiguous copy on the host that is
-  // valid until it returns.
+  // Does not wait for the value. `reader` runs as an OnReady callback, with a contiguous copy on
+  // the host that is valid until it returns. Until then the copy counts as pending memory.
   absl::Status ReadAsync(absl::AnyInvocable<void(absl::StatusOr<TensorView>)> reader,
                          Site site = Site::Current()) const;
 
@@ -92,15 +116,26 @@ class EAGERVM_API Tensor {
 
  private:
   friend struct internal::TensorAccess;
+  using Property = internal::Property;
+
+  // Tells the captures in progress that their function may depend on this placeholder's property.
+  void NoteRead(Property property) const;
+  const internal::Layout& LayoutFor(Property property) const {
+    if (value_ >= 0) NoteRead(property);
+    return layout();
+  }
   const internal::Layout& layout() const {
-    return late_layout_ || !storage_ ? AwaitLayout() : layout_;
+    return deferred_layout_ || !storage_ ? AwaitLayout() : layout_;
   }
   const internal::Layout& AwaitLayout() const;
+  // Calls `allocate`, and turns std::bad_alloc into ResourceExhausted.
+  static absl::Status TryAllocating(absl::FunctionRef<void()> allocate);
 
   std::shared_ptr<internal::Storage> storage_;
   internal::Layout layout_;
-  bool late_layout_ = false;  // The layout is the storage's, once that is known.
-  int value_ = -1;            // If a placeholder: its number in the capture.
+  bool deferred_layout_ = false;  // A step supplies the layout, through the storage.
+  bool read_only_ = false;        // Though its storage may be writable through other views.
+  int value_ = -1;                // If a placeholder: its number in the capture.
 };
 
 }  // namespace eagervm

@@ -19,6 +19,18 @@ void AddComparison(Kernels& kernels, const char* name) {
   });
 }
 
+template <class F>
+void AddTranscendental(Kernels& kernels, const char* name) {
+  kernels.Add(name, Floats(), []<class T>(const KernelArgs& args) {
+    const TensorView &out = args.outputs[0], &in = args.inputs[0];
+    ForEachRow(out.shape, {&out, &in}, [&](const Offsets& at, const Offsets& steps, int64_t count) {
+      MapRowInBlocks(out.As<T>() + at[0], steps[0], count, F{},
+                     Strided<T>{in.As<T>() + at[1], steps[1]});
+    });
+    return absl::OkStatus();
+  });
+}
+
 template <class T>
 bool HasZero(const TensorView& view) {
   bool found = false;
@@ -59,12 +71,8 @@ void AddElementwiseKernels(Kernels& kernels) {
   kernels.Add("relu", Numbers(), []<class T>(const KernelArgs& args) {
     return Map<T>(args.outputs[0], args.inputs.data(), formulas::Relu());
   });
-  kernels.Add("exp", Floats(), []<class T>(const KernelArgs& args) {
-    return Map<T>(args.outputs[0], args.inputs.data(), formulas::Exp());
-  });
-  kernels.Add("log", Floats(), []<class T>(const KernelArgs& args) {
-    return Map<T>(args.outputs[0], args.inputs.data(), formulas::Log());
-  });
+  AddTranscendental<formulas::Exp>(kernels, "exp");
+  AddTranscendental<formulas::Log>(kernels, "log");
 }
 
 }  // namespace eagervm::cpu

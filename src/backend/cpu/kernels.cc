@@ -1,8 +1,8 @@
 #include "backend/cpu/kernels.h"
 
-#include "comm/operators.h"
-#include "program/program.h"
-#include "tensor/builtins.h"
+#include "tensor/comm/operators.h"
+#include "tensor/ops/builtins.h"
+#include "tensor/program/program.h"
 
 namespace eagervm {
 
@@ -12,7 +12,8 @@ std::vector<OperatorDef> BuiltinOperators() {
   AddCopyKernels(kernels);
   AddElementwiseKernels(kernels);
   AddReductionKernels(kernels);
-  AddMatrixKernels(kernels);
+  AddMatMulKernels(kernels);
+  AddCrossEntropyKernels(kernels);
   internal::DeclareCollectives(operators);
   internal::DeclarePointToPoint(operators);
   operators.push_back(internal::DeclareRunProgram());

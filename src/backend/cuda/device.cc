@@ -2,24 +2,15 @@
 #include "backend/cuda/device.h"
 
 #include <fmt/format.h>
-#include <pthread.h>
 
-#include <atomic>
-#include <cstdlib>
 #include <utility>
+
+#include "backend/cuda/last_error.h"
 
 namespace eagervm::cuda {
 namespace {
 
-std::atomic<bool> inherited = false;  // This process was forked from one that had used CUDA.
-std::atomic<bool> exiting = false;
-std::atomic<const absl::Status*> given_up = nullptr;  // Never freed.
 thread_local FlagSource* flag_source = nullptr;
-
-// Call it after CUDA's first use, so that this exit handler runs before the one that unloads CUDA.
-void WatchExit() {
-  [[maybe_unused]] static const int kWatching = std::atexit([] { exiting.store(true); });
-}
 
 absl::StatusCode CodeOf(cudaError_t error) {
   switch (error) {
@@ -36,31 +27,16 @@ absl::StatusCode CodeOf(cudaError_t error) {
 
 }  // namespace
 
-absl::Status CheckProcess() {
-  [[maybe_unused]] static const int kWatching =
-      pthread_atfork(nullptr, nullptr, [] { inherited.store(true); });
-  if (inherited.load())
-    return absl::FailedPreconditionError("CUDA cannot be used in a forked child");
-  if (exiting.load()) return absl::FailedPreconditionError("CUDA cannot be used after main");
-  const absl::Status* why = given_up.load();
-  return why != nullptr ? *why : absl::OkStatus();
-}
-
-void GiveUp(absl::Status why) {
-  const auto* kept = new absl::Status(std::move(why));
-  const absl::Status* none = nullptr;
-  if (!given_up.compare_exchange_strong(none, kept)) delete kept;
-}
-
 absl::Status Check(cudaError_t error, const char* what) {
   if (error == cudaSuccess) return absl::OkStatus();
-  cudaGetLastError();
+  TakeLastError();
   return {CodeOf(error),
           fmt::format("{}: {} ({})", what, cudaGetErrorString(error), cudaGetErrorName(error))};
 }
 
 absl::Status CheckDevice(int index) {
-  if (absl::Status status = CheckProcess(); !status.ok()) return status;
+  const CallScope calls;
+  if (!calls.status().ok()) return calls.status();
   int count = 0;
   const cudaError_t error = cudaGetDeviceCount(&count);
   WatchExit();

@@ -5,15 +5,9 @@
 
 #include <optional>
 
+#include "backend/cuda/process.h"
+
 namespace eagervm::cuda {
-
-// An error where CUDA must not be called: in a forked child, once it is being unloaded, and once it
-// has been given up.
-EAGERVM_API absl::Status CheckProcess();
-
-// For work that will not leave its GPU. From now on every launch and wait fails with `why`, and no
-// memory is freed. It covers all GPUs, since a stream of any may be waiting for that work.
-EAGERVM_API void GiveUp(absl::Status why);
 
 // While one lasts, this thread's calls of FailureFlag go to it: a graph keeps its flags' addresses.
 class EAGERVM_API FlagSource {
@@ -31,7 +25,11 @@ class EAGERVM_API FlagSource {
 
 // Sets this thread's mode, and returns the old one. Unless it is relaxed, an embedder that captures
 // a graph on another thread makes our waits and allocations fail, and they ruin its capture.
+// Set the device first: on a thread that has none, this makes a context on cuda:0.
 cudaStreamCaptureMode SwapCaptureMode(cudaStreamCaptureMode mode);
+
+// The index of the GPU that `stream` is on. Some device must be current.
+absl::StatusOr<int> DeviceOf(cudaStream_t stream);
 
 class EAGERVM_API DeviceScope {
  public:
@@ -43,6 +41,7 @@ class EAGERVM_API DeviceScope {
   const absl::Status& status() const { return status_; }
 
  private:
+  const CallScope calls_;
   absl::Status status_;
   std::optional<cudaStreamCaptureMode> capture_mode_;
   int restore_ = -1;

@@ -7,21 +7,14 @@
 #include <mutex>
 
 #include "backend/cuda/device.h"
+#include "backend/cuda/driver_library.h"
 
 namespace eagervm::cuda {
 namespace {
 
-// Found through the runtime, so that the library loads on a machine without a driver.
 template <class Function>
 Function* Find(const char* name) {
-  void* function = nullptr;
-#if CUDART_VERSION >= 12050
-  const cudaError_t error =
-      cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
-#else
-  const cudaError_t error = cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
-#endif
-  return Check(error, name).ok() ? reinterpret_cast<Function*>(function) : nullptr;
+  return reinterpret_cast<Function*>(FindDriverFunction(name));
 }
 
 class Driver {
@@ -41,6 +34,20 @@ class Driver {
   }
 
   void TakeBack() const { set_current_(nullptr); }
+
+  // The runtime can tell this only from CUDA 12.8 on.
+  std::optional<int> DeviceOf(cudaStream_t stream) const {
+    if (!get_current_ || !set_current_ || !context_of_ || !current_device_) return std::nullopt;
+    CUcontext before = nullptr, context = nullptr;
+    CUdevice device = 0;
+    if (get_current_(&before) != CUDA_SUCCESS || context_of_(stream, &context) != CUDA_SUCCESS) {
+      return std::nullopt;
+    }
+    const bool found =
+        set_current_(context) == CUDA_SUCCESS && current_device_(&device) == CUDA_SUCCESS;
+    set_current_(before);
+    return found ? std::optional<int>(device) : std::nullopt;
+  }
 
  private:
   // The one that the runtime uses. Like the runtime, this keeps it until the process ends.
@@ -62,6 +69,9 @@ class Driver {
   decltype(&cuDeviceGet) const get_device_ = Find<decltype(cuDeviceGet)>("cuDeviceGet");
   decltype(&cuDevicePrimaryCtxRetain) const retain_ =
       Find<decltype(cuDevicePrimaryCtxRetain)>("cuDevicePrimaryCtxRetain");
+  decltype(&cuStreamGetCtx) const context_of_ = Find<decltype(cuStreamGetCtx)>("cuStreamGetCtx");
+  decltype(&cuCtxGetDevice) const current_device_ =
+      Find<decltype(cuCtxGetDevice)>("cuCtxGetDevice");
   std::mutex mutex_;
   std::map<int, CUcontext> contexts_;
 };
@@ -74,15 +84,22 @@ cudaStreamCaptureMode SwapCaptureMode(cudaStreamCaptureMode mode) {
   return mode;
 }
 
-DeviceScope::DeviceScope(int index) : status_(CheckProcess()) {
+absl::StatusOr<int> DeviceOf(cudaStream_t stream) {
+  if (const std::optional<int> device = Driver::Get().DeviceOf(stream)) return *device;
+  return absl::InvalidArgumentError("the driver does not know the CUDA stream");
+}
+
+DeviceScope::DeviceScope(int index) : status_(calls_.status()) {
   int before = 0;
   if (status_.ok()) status_ = Check(cudaGetDevice(&before), "cudaGetDevice");
   if (!status_.ok()) return;
-  capture_mode_ = SwapCaptureMode(cudaStreamCaptureModeRelaxed);
   lent_ = before != index && Driver::Get().Lend(index);
-  if (lent_) return;
-  status_ = Check(cudaSetDevice(index), "cudaSetDevice");
-  if (status_.ok() && before != index) restore_ = before;
+  if (!lent_) {
+    status_ = Check(cudaSetDevice(index), "cudaSetDevice");
+    if (!status_.ok()) return;
+    if (before != index) restore_ = before;
+  }
+  capture_mode_ = SwapCaptureMode(cudaStreamCaptureModeRelaxed);
 }
 
 DeviceScope::~DeviceScope() {

@@ -145,7 +145,7 @@ absl::StatusOr<Owned<cudaGraphExec_t>> CudaGraph::Instantiate(cudaGraph_t graph)
   if (cache_.size() == kMaxExecutableGraphs) {
     Owned<cudaGraphExec_t> oldest = std::move(cache_.back().graph);
     cache_.pop_back();
-    // Much the cheaper way, but CUDA may refuse it: for the memory nodes of scratch memory, say.
+    // Much the cheaper way, but CUDA may refuse it: for a custom kernel's memory nodes, say.
     cudaGraphExecUpdateResultInfo info = {};
     if (Check(cudaGraphExecUpdate(oldest.get(), graph, &info), "cudaGraphExecUpdate").ok())
       return oldest;

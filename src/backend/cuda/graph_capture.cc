@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "backend/cuda/last_error.h"
 #include "status_macros.h"
 
 namespace eagervm::cuda {
@@ -32,7 +33,7 @@ class Capture {
   Capture(const Capture&) = delete;
   ~Capture() {
     if (open_) End().IgnoreError();
-    cudaGetLastError();  // That of a kernel that threw.
+    TakeLastError();  // That of a kernel that threw.
   }
 
   absl::Status Begin(int num_lanes);
@@ -93,7 +94,7 @@ bool Capture::IsInvalidated() const {
 // A kernel may have ignored the error of its call, so `status` alone does not tell.
 absl::Status Outcome(const Capture& capture, Name node, absl::Status status) {
   const std::string name(node.view());
-  status.Update(Check(cudaGetLastError(), (name + ": a CUDA call of the step failed").c_str()));
+  status.Update(Check(TakeLastError(), (name + ": a CUDA call of the step failed").c_str()));
   if (!capture.IsInvalidated()) return status;
   return absl::FailedPreconditionError(
       name +

@@ -3,22 +3,17 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "backend/cuda/device.h"
+#include "backend/cuda/watch.h"
 
 namespace eagervm::cuda {
 namespace {
 
-// The cache would otherwise take all of a GPU, and leave none for the kernels' scratch memory, for
-// cuBLAS and NCCL, and for kernels that have yet to be loaded. A small GPU keeps a sixteenth.
+// The cache would otherwise take all of a GPU, and leave none for cuBLAS and NCCL, or for kernels
+// that have yet to be loaded. A small GPU keeps a sixteenth.
 constexpr size_t kHeadroom = size_t{256} << 20;
-
-absl::Status CheckHeadroom(size_t bytes) {
-  size_t free = 0, total = 0;
-  absl::Status status = Check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
-  if (!status.ok() || bytes + std::min(kHeadroom, total / 16) <= free) return status;
-  return absl::ResourceExhaustedError("");
-}
 
 class CudaMemory : public MemoryResource {
  public:
@@ -52,14 +47,14 @@ class DeviceMemory final : public CudaMemory {
   void* Allocate(Device device, size_t bytes) override {
     const DeviceScope scope(device.index());
     const absl::StatusOr<Pool> pool = scope.status().ok() ? PoolOf(device.index()) : scope.status();
-    absl::Status status = pool.ok() ? CheckHeadroom(bytes) : pool.status();
+    absl::Status status = pool.ok() ? CheckHeadroom(device.index(), bytes) : pool.status();
     void* memory = nullptr;
     if (status.ok()) {
       status = Check(cudaMallocFromPoolAsync(&memory, bytes, pool->memory, pool->stream),
                      "cudaMallocFromPoolAsync");
     }
     if (status.ok()) {  // From then on any stream may use it.
-      status = Check(cudaStreamSynchronize(pool->stream), "cudaStreamSynchronize");
+      status = Await(pool->stream);
       if (!status.ok()) Check(cudaFreeAsync(memory, pool->stream), "cudaFreeAsync").IgnoreError();
     }
     return Conclude(device, status, memory);
@@ -70,7 +65,7 @@ class DeviceMemory final : public CudaMemory {
     if (!scope.status().ok()) return;
     cudaStream_t stream = PoolOf(device.index())->stream;
     Check(cudaFreeAsync(memory, stream), "cudaFreeAsync").IgnoreError();
-    Check(cudaStreamSynchronize(stream), "cudaStreamSynchronize").IgnoreError();
+    Await(stream).IgnoreError();
   }
 
  private:
@@ -94,6 +89,23 @@ class DeviceMemory final : public CudaMemory {
     access.location.id = peer;
     access.flags = cudaMemAccessFlagsProtReadWrite;
     Check(cudaMemPoolSetAccess(pool.memory, &access, 1), "cudaMemPoolSetAccess").IgnoreError();
+  }
+
+  // Asking the driver is slow, so one answer serves for several blocks. Whatever others take
+  // meanwhile, those blocks use at most half of the headroom. The device must be current.
+  absl::Status CheckHeadroom(int index, size_t bytes) {
+    if (const std::lock_guard lock(mutex_); bytes <= allowances_[index]) {
+      allowances_[index] -= bytes;
+      return absl::OkStatus();
+    }
+    size_t free = 0, total = 0;
+    absl::Status status = Check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    if (!status.ok()) return status;
+    const size_t headroom = std::min(kHeadroom, total / 16);
+    const bool fits = headroom <= free && bytes <= free - headroom;
+    const std::lock_guard lock(mutex_);
+    allowances_[index] = fits ? std::min(free - headroom - bytes, headroom / 2) : 0;
+    return fits ? absl::OkStatus() : absl::ResourceExhaustedError("");
   }
 
   absl::StatusOr<Pool> PoolOf(int index) {  // The device must be current.
@@ -122,23 +134,85 @@ class DeviceMemory final : public CudaMemory {
 
   std::mutex mutex_;
   std::map<int, Pool> pools_;
+  std::map<int, size_t> allowances_;  // What each device may still give without being asked.
+};
+
+// cudaFreeHost waits for the whole GPU. So while any Context's work may be waiting for a peer, the
+// blocks that are freed are set aside, and serve new allocations until they can go. Thread-safe.
+class PinnedBlocks {
+ public:
+  static PinnedBlocks& Get() {
+    static auto* const kBlocks = new PinnedBlocks;  // Never destroyed: a tensor may outlive main.
+    return *kBlocks;
+  }
+
+  absl::Status Allocate(int device, size_t bytes, void*& memory) {
+    const DeviceScope scope(device);
+    if (!scope.status().ok()) return scope.status();
+    if (memory = Reuse(bytes); memory != nullptr) return absl::OkStatus();
+    FreeIfUnwatched();
+    absl::Status status =
+        Check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable), "cudaHostAlloc");
+    const std::lock_guard lock(mutex_);
+    if (status.ok()) in_use_[memory] = {device, bytes, memory};
+    return status;
+  }
+
+  void Free(void* memory) {
+    if (!CheckProcess().ok()) return;
+    {
+      const std::lock_guard lock(mutex_);
+      const Block block = in_use_.extract(memory).mapped();
+      set_aside_.emplace(block.bytes, block);
+    }
+    if (!FreeIfUnwatched()) AfterLastStream([] { Get().FreeIfUnwatched(); });
+  }
+
+ private:
+  struct Block {
+    int device;
+    size_t bytes;
+    void* memory;
+  };
+
+  void* Reuse(size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    const auto found = set_aside_.lower_bound(bytes);
+    if (found == set_aside_.end() || found->first / 2 > bytes) return nullptr;
+    const Block block = set_aside_.extract(found).mapped();
+    in_use_[block.memory] = block;
+    return block.memory;
+  }
+
+  // Returns whether nothing is left set aside.
+  bool FreeIfUnwatched() {
+    if (const std::lock_guard lock(mutex_); set_aside_.empty()) return true;
+    return IfUnwatched([this] {
+      std::unique_lock lock(mutex_);
+      const auto blocks = std::exchange(set_aside_, {});
+      lock.unlock();
+      for (const auto& [bytes, block] : blocks) {
+        const DeviceScope scope(block.device);
+        if (scope.status().ok()) Check(cudaFreeHost(block.memory), "cudaFreeHost").IgnoreError();
+      }
+    });
+  }
+
+  std::mutex mutex_;
+  std::map<void*, Block> in_use_;
+  std::multimap<size_t, Block> set_aside_;  // By size.
 };
 
 class PinnedMemory final : public CudaMemory {
  public:
   void* Allocate(Device device, size_t bytes) override {
-    const DeviceScope scope(device.index());
-    absl::Status status = scope.status();
     void* memory = nullptr;
-    if (status.ok()) {
-      status = Check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable), "cudaHostAlloc");
-    }
+    const absl::Status status = PinnedBlocks::Get().Allocate(device.index(), bytes, memory);
     return Conclude(device, status, memory);
   }
 
-  void Free(Device device, void* memory, size_t /*bytes*/) override {
-    const DeviceScope scope(device.index());
-    if (scope.status().ok()) Check(cudaFreeHost(memory), "cudaFreeHost").IgnoreError();
+  void Free(Device /*device*/, void* memory, size_t /*bytes*/) override {
+    PinnedBlocks::Get().Free(memory);
   }
 };
 

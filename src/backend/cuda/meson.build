@@ -1,14 +1,15 @@
-# The tests link these same objects against a simulated runtime.
-cuda_lib = library('eagervm-cuda',
-  'clock.cc', 'device.cc', 'device_scope.cc', 'pools.cc', 'stream.cc', 'watch.cc',
+# The tests link these same objects against a simulated runtime and driver.
+cuda_objects = static_library('cuda-objects',
+  'clock.cc', 'device.cc', 'device_scope.cc', 'last_error.cc', 'pools.cc', 'preload.cc',
+  'process.cc', 'stream.cc', 'watch.cc',
   include_directories: private_include,
-  dependencies: [eagervm_dep, fmt_dep, cudart_dep, dl_dep],
-  gnu_symbol_visibility: 'inlineshidden',
-  link_args: export_args['cuda'],
-  link_depends: export_maps['cuda'],
-  version: meson.project_version(),
-  soversion: soversion,
-  install: true)
+  dependencies: [pch_dep, eagervm_dep, fmt_dep, cuda_headers_dep],
+  gnu_symbol_visibility: 'inlineshidden').extract_all_objects(recursive: false)
+cuda_lib = library('eagervm-cuda', 'driver_library.cc',
+  objects: cuda_objects,
+  include_directories: private_include,
+  dependencies: [pch_dep, eagervm_dep, fmt_dep, cudart_dep, dl_dep],
+  kwargs: installed_library['cuda'])
 cuda_dep = declare_dependency(link_with: cuda_lib, dependencies: [eagervm_dep, cudart_dep])
 meson.override_dependency('eagervm-cuda', cuda_dep)
 

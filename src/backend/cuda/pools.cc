@@ -2,7 +2,15 @@
 
 #include <utility>
 
+#include "backend/cuda/device.h"
+
 namespace eagervm::cuda {
+namespace {
+
+// One page serves a default Vm's whole window of unfinished instructions.
+constexpr size_t kFlagsInPage = 4096;
+
+}  // namespace
 
 absl::StatusOr<cudaEvent_t> EventPool::Take() {
   cudaEvent_t event = nullptr;
@@ -28,19 +36,26 @@ void EventPool::Clear() {
   }
 }
 
-absl::StatusOr<int*> FlagPool::Take() {
-  // One page serves a default Vm's whole window of unfinished instructions.
-  constexpr int kFlagsInPage = 4096;
-  const std::lock_guard lock(mutex_);
+FlagPool& FlagPool::Get() {
+  static auto* const kPool = new FlagPool;  // Never destroyed: a stream may outlive main.
+  return *kPool;
+}
+
+absl::StatusOr<int*> FlagPool::Take(int device) {
+  std::unique_lock lock(mutex_);
   if (free_.empty()) {
+    lock.unlock();  // The allocation may block, and other streams must be able to retire.
     void* page = nullptr;
     absl::Status status = Check(cudaHostAlloc(&page, kFlagsInPage * sizeof(int),
                                               cudaHostAllocPortable | cudaHostAllocMapped),
                                 "cudaHostAlloc");
     if (!status.ok()) return status;
-    pages_.push_back(page);
-    for (int i = 0; i < kFlagsInPage; ++i) free_.push_back(static_cast<int*>(page) + i);
+    lock.lock();
+    pages_.push_back({device, page});
+    for (size_t i = 0; i < kFlagsInPage; ++i) free_.push_back(static_cast<int*>(page) + i);
   }
+  // The caller's stream exists, so this does not free anything now.
+  if (IsUnused()) AfterLastStream([] { Get().FreeIfUnused(); });
   int* flag = free_.back();
   free_.pop_back();
   *flag = 0;
@@ -52,11 +67,17 @@ void FlagPool::Put(int* flag) {
   free_.push_back(flag);
 }
 
-void FlagPool::Clear() {
-  const std::lock_guard lock(mutex_);
-  free_.clear();
-  for (void* page : std::exchange(pages_, {})) {
-    Check(cudaFreeHost(page), "cudaFreeHost").IgnoreError();
+bool FlagPool::IsUnused() const { return free_.size() == pages_.size() * kFlagsInPage; }
+
+void FlagPool::FreeIfUnused() {
+  std::unique_lock lock(mutex_);
+  if (!IsUnused()) return;  // A new stream has come meanwhile, and has asked for this again.
+  free_ = std::vector<int*>();
+  const std::vector<Page> pages = std::exchange(pages_, {});
+  lock.unlock();
+  for (const Page& page : pages) {
+    const DeviceScope scope(page.device);
+    if (scope.status().ok()) Check(cudaFreeHost(page.memory), "cudaFreeHost").IgnoreError();
   }
 }
 

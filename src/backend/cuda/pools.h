@@ -1,5 +1,5 @@
-// What a stream needs for every batch and is slow to make. Each pool is thread-safe, calls CUDA
-// only with its device current, and must be cleared so, once all that it gave has come back.
+// What a stream needs for every batch and is slow to make. Each pool is thread-safe, and gives only
+// while a device is current.
 #pragma once
 
 #include <eagervm/cuda/backend.h>
@@ -16,7 +16,7 @@ class EAGERVM_API EventPool {
 
   absl::StatusOr<cudaEvent_t> Take();
   void Put(cudaEvent_t event);  // Nothing may wait for it, or be about to.
-  void Clear();
+  void Clear();                 // With its device current, once all that it gave has come back.
 
  private:
   const unsigned flags_ = cudaEventDisableTiming | cudaEventBlockingSync;
@@ -24,17 +24,27 @@ class EAGERVM_API EventPool {
   std::vector<cudaEvent_t> free_;
 };
 
-// Words of pinned memory, which a kernel writes and the host reads at the same address.
+// Words of pinned memory, which a kernel writes and the host reads at the same address. All streams
+// share one pool, since freeing pinned memory waits for the whole GPU.
 class FlagPool {
  public:
-  absl::StatusOr<int*> Take();  // It is 0.
+  static FlagPool& Get();
+
+  absl::StatusOr<int*> Take(int device);  // It is 0. `device` is the current one.
   void Put(int* flag);
-  void Clear();
 
  private:
+  struct Page {
+    int device;
+    void* memory;
+  };
+
+  bool IsUnused() const;
+  void FreeIfUnused();
+
   std::mutex mutex_;
   std::vector<int*> free_;
-  std::vector<void*> pages_;
+  std::vector<Page> pages_;
 };
 
 }  // namespace eagervm::cuda

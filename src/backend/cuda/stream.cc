@@ -11,7 +11,9 @@
 
 #include "backend/cuda/clock.h"
 #include "backend/cuda/device.h"
+#include "backend/cuda/last_error.h"
 #include "backend/cuda/pools.h"
+#include "backend/cuda/preload.h"
 #include "backend/cuda/watch.h"
 
 namespace eagervm::cuda {
@@ -42,6 +44,9 @@ class CudaStream final : public DeviceStream {
   ~CudaStream() override;
 
   void* native_stream() override { return stream_; }
+  void SetDrain(const std::function<void(Deadline)>& drain) override {
+    registration_.SetDrain(drain);
+  }
   absl::Status BeginLaunch(Name instruction) override;
   absl::Status EndLaunch() override;
   void TimeLaunch() override;
@@ -56,12 +61,15 @@ class CudaStream final : public DeviceStream {
  private:
   class Event;
 
-  // For the Vm's own threads. A step may have changed the device, so this is not remembered.
+  // For the Vm's own threads, inside a CallScope. A step may have changed the device, so this is
+  // not remembered.
   absl::Status MakeCurrent() const {
-    if (absl::Status status = CheckProcess(); !status.ok()) return status;
+    absl::Status status = CheckProcess();
+    if (status.ok()) status = Check(cudaSetDevice(device_), "cudaSetDevice");
+    if (!status.ok()) return status;
     [[maybe_unused]] thread_local const auto kBefore =
         SwapCaptureMode(cudaStreamCaptureModeRelaxed);
-    return Check(cudaSetDevice(device_), "cudaSetDevice");
+    return status;
   }
 
   // Timing never fails an instruction: after an error the launch has no device time.
@@ -75,13 +83,16 @@ class CudaStream final : public DeviceStream {
     }
   }
 
+  StreamRegistration registration_;
   const int device_;
   const cudaStream_t stream_;
   const bool owned_;
   EventPool events_;
-  FlagPool flags_;
   uint32_t launches_ = 0;
   Flags batch_;  // Of the launches since the last event.
+  // These two last from BeginLaunch to EndLaunch.
+  std::optional<CallScope> launch_calls_;
+  std::optional<StepRuntimes> launch_runtimes_;
 
   const std::shared_ptr<DeviceClock> clock_;
   EventPool timing_events_{cudaEventDefault};
@@ -98,15 +109,17 @@ class CudaStream::Event final : public DeviceEvent {
   ~Event() override {
     if (native != nullptr) stream_.events_.Put(native);
     for (const Flag& flag : batch_) {
-      if (flag.word != nullptr) stream_.flags_.Put(flag.word);
+      if (flag.word != nullptr) FlagPool::Get().Put(flag.word);
     }
     for (const TimedLaunch& timed : timed_) stream_.PutBack(timed.stopwatch);
   }
 
   absl::Status Synchronize() override {
+    const CallScope calls;
     // Going back to the thread's default afterwards would create a context on cuda:0.
     absl::Status status = stream_.MakeCurrent();
     if (status.ok()) status = Explained(Await(native));
+    NoteProgress();
     if (status.ok()) return status;
     // The batch's memory is free for reuse once this returns, and the error may not be sticky.
     if (CheckProcess().ok()) Await(stream_.stream_).IgnoreError();
@@ -131,6 +144,7 @@ class CudaStream::Event final : public DeviceEvent {
   }
 
   std::optional<LaunchTimes> TimesOf(uint32_t launch) override {
+    const CallScope calls;
     const auto timed = std::ranges::find(timed_, launch, &TimedLaunch::launch);
     if (timed == timed_.end() || !stream_.MakeCurrent().ok()) return std::nullopt;
     return stream_.clock_->Read(timed->stopwatch);
@@ -157,12 +171,16 @@ CudaStream::~CudaStream() {
   if (!scope.status().ok()) return;
   events_.Clear();
   timing_events_.Clear();
-  flags_.Clear();
   if (owned_) Check(cudaStreamDestroy(stream_), "cudaStreamDestroy").IgnoreError();
 }
 
 absl::Status CudaStream::BeginLaunch(Name instruction) {
-  if (absl::Status status = MakeCurrent(); !status.ok()) return status;
+  launch_calls_.emplace();
+  if (absl::Status status = MakeCurrent(); !status.ok()) {
+    launch_calls_.reset();
+    return status;
+  }
+  launch_runtimes_.emplace();
   cudaGetLastError();  // Whatever ran on this thread before is not this instruction's fault.
   // NVTX's own first call sets its tables up without a lock.
   [[maybe_unused]] static const bool kNvtxReady = (nvtxInitialize(nullptr), true);
@@ -186,7 +204,9 @@ void CudaStream::TimeLaunch() {
 absl::Status CudaStream::EndLaunch() {
   launching = outer_launch_;
   nvtxRangePop();
-  absl::Status status = Check(cudaGetLastError(), "a CUDA call of the step failed");
+  absl::Status status = CheckProcess();
+  if (status.ok()) status = Check(TakeLastError(), "a CUDA call of the step failed");
+  launch_runtimes_.reset();
   if (running_) {
     if (Stamp(running_->end)) {
       timed_.push_back({launches_, *running_});
@@ -197,16 +217,18 @@ absl::Status CudaStream::EndLaunch() {
   }
   ++launches_;
   if (outer_launch_ != nullptr) outer_launch_->MakeCurrent().IgnoreError();
+  launch_calls_.reset();
   return status;
 }
 
 absl::StatusOr<int*> CudaStream::NewFlag(absl::Status error) {
-  absl::StatusOr<int*> word = flags_.Take();
+  absl::StatusOr<int*> word = FlagPool::Get().Take(device_);
   if (word.ok()) batch_.push_back({launches_, *word, std::move(error)});
   return word;
 }
 
 absl::StatusOr<std::unique_ptr<DeviceEvent>> CudaStream::Record() {
+  const CallScope calls;
   // A step that is about to block ends its batch, and its own flags belong to the next.
   Flags next;
   for (; !batch_.empty() && batch_.back().launch == launches_; batch_.pop_back()) {
@@ -229,6 +251,7 @@ absl::StatusOr<std::unique_ptr<DeviceEvent>> CudaStream::Record() {
 }
 
 absl::Status CudaStream::Wait(DeviceEvent& event) {
+  const CallScope calls;
   if (absl::Status status = MakeCurrent(); !status.ok()) return status;
   return Check(cudaStreamWaitEvent(stream_, static_cast<Event&>(event).native, 0),
                "cudaStreamWaitEvent");
@@ -244,15 +267,23 @@ class CudaBackend final : public Backend {
     const DeviceScope scope(index);
     if (!scope.status().ok()) return scope.status();
     auto* stream = static_cast<cudaStream_t>(options.native_stream);
-    const bool owned = stream == nullptr;
+    const bool owned = !options.native_stream.has_value();
+    // What null means depends on how its user is compiled, so steps get the stream's own name.
+    if (!owned && stream == nullptr) stream = cudaStreamLegacy;
     absl::Status status = owned ? Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking),
                                         "cudaStreamCreateWithFlags")
                                 : CheckAdopted(stream, index);
     if (!status.ok()) return status;
+    if (IsFirstUse(index)) LoadListedKernels();
     return std::make_unique<CudaStream>(index, stream, owned, ClockOf(index));
   }
 
  private:
+  bool IsFirstUse(int index) {
+    const std::lock_guard lock(mutex_);
+    return !clocks_.contains(index);
+  }
+
   std::shared_ptr<DeviceClock> ClockOf(int index) {
     const std::lock_guard lock(mutex_);
     std::shared_ptr<DeviceClock> clock = clocks_[index].lock();
@@ -261,20 +292,15 @@ class CudaBackend final : public Backend {
   }
 
   static absl::Status CheckAdopted(cudaStream_t stream, int index) {
+    if (stream == cudaStreamLegacy) return absl::OkStatus();  // Each GPU has one.
     if (stream == cudaStreamPerThread) {
       return absl::InvalidArgumentError(
           "cudaStreamPerThread cannot be adopted: it is another stream on each worker");
     }
-    int device = index;
-#if CUDART_VERSION >= 12080
-    if (absl::Status status = Check(cudaStreamGetDevice(stream, &device), "cudaStreamGetDevice");
-        !status.ok()) {
-      return status;
-    }
-#endif
-    if (device == index) return absl::OkStatus();
+    const absl::StatusOr<int> device = DeviceOf(stream);
+    if (!device.ok() || *device == index) return device.status();
     return absl::InvalidArgumentError(
-        fmt::format("the stream to adopt is on cuda:{}, not on cuda:{}", device, index));
+        fmt::format("the stream to adopt is on cuda:{}, not on cuda:{}", *device, index));
   }
 
   std::mutex mutex_;

@@ -12,7 +12,8 @@ namespace {
 
 // Of the whole process, since a stream of any device may be waiting for the work.
 std::atomic<int> watches = 0;
-std::mutex starting;  // Held to raise the count.
+// Held to raise the count. One memory resource may wrap another, and both ask IfUnwatched.
+std::recursive_mutex starting;
 
 // What was queued before a moment without watches cannot be held up by a later one's work.
 template <class Handle>

@@ -1,11 +1,6 @@
-mpi_lib = library('eagervm-mpi', 'network.cc', 'setup.cc',
+mpi_lib = library('eagervm-mpi', 'calls.cc', 'link.cc', 'network.cc', 'setup.cc', 'transfers.cc',
   include_directories: private_include,
-  dependencies: [tensor_dep, fmt_dep, libmpi_dep],
-  gnu_symbol_visibility: 'inlineshidden',
-  link_args: export_args['public'],
-  link_depends: export_maps['public'],
-  version: meson.project_version(),
-  soversion: soversion,
-  install: true)
+  dependencies: [pch_dep, tensor_dep, fmt_dep, libmpi_dep],
+  kwargs: installed_library['public'])
 mpi_dep = declare_dependency(link_with: mpi_lib, dependencies: [tensor_dep, libmpi_dep])
 meson.override_dependency('eagervm-mpi', mpi_dep)

@@ -1,6 +1,6 @@
 #include "trace/analysis/check.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdint>

@@ -11,16 +11,12 @@ CriticalPath FindCriticalPath(const Order& order, std::span<const double> weight
   path.earliest_start.resize(order.size());
   path.waits_for.resize(order.size(), kNone);
   const auto end = [&](uint32_t i) { return path.earliest_start[i] + weights[i]; };
-  // Of two that end together the later one wins, since it may itself wait for the other.
-  const auto keep_last = [&](uint32_t& last, uint32_t other) {
-    if (last == kNone || std::pair(end(other), other) > std::pair(end(last), last)) last = other;
-  };
+  LastPredecessors predecessors(order);
   uint32_t last = kNone;
   for (uint32_t i = 0; i < order.size(); ++i) {
-    uint32_t& waits_for = path.waits_for[i];
-    order.ForEachPredecessor(i, [&](uint32_t on, const Dependency*) { keep_last(waits_for, on); });
-    if (waits_for != kNone) path.earliest_start[i] = end(waits_for);
-    keep_last(last, i);
+    path.waits_for[i] = predecessors.Of(i, end);
+    if (path.waits_for[i] != kNone) path.earliest_start[i] = end(path.waits_for[i]);
+    if (last == kNone || end(i) >= end(last)) last = i;
   }
   if (last != kNone) path.length = end(last);
   for (; last != kNone; last = path.waits_for[last]) path.instructions.push_back(last);
@@ -31,14 +27,26 @@ CriticalPath FindCriticalPath(const Order& order, std::span<const double> weight
 std::vector<double> Slack(const Order& order, std::span<const double> weights,
                           const CriticalPath& path) {
   // Sums of gaps, rather than latest starts, so that rounding leaves a critical one at exactly 0.
-  const auto end = [&](size_t i) { return path.earliest_start[i] + weights[i]; };
-  std::vector<double> slack(order.size());
-  for (size_t i = 0; i < slack.size(); ++i) slack[i] = path.length - end(i);
-  for (size_t i = slack.size(); i-- > 0;) {
-    order.ForEachPredecessor(i, [&](uint32_t on, const Dependency*) {
-      slack[on] = std::min(slack[on], slack[i] + (path.earliest_start[i] - end(on)));
-    });
+  // A join counts as an instruction that takes no time.
+  const Dependencies& dependencies = order.dependencies();
+  const auto instruction_end = [&](uint32_t i) { return path.earliest_start[i] + weights[i]; };
+  LastPredecessors predecessors(order);
+  const auto end = [&](uint32_t vertex) {
+    return instruction_end(predecessors.Among(vertex, instruction_end));
+  };
+  std::vector<double> slack(order.size() + dependencies.joins(), path.length);
+  for (size_t i = 0; i < order.size(); ++i) slack[i] -= instruction_end(i);
+  const auto follow = [&](uint32_t later, double start, uint32_t earlier) {
+    slack[earlier] = std::min(slack[earlier], slack[later] + (start - end(earlier)));
+  };
+  uint32_t join = slack.size();
+  for (uint32_t i = order.size(); i-- > 0;) {
+    order.ForEachEdge(i, [&](uint32_t on) { follow(i, path.earliest_start[i], on); });
+    while (join > dependencies.first_join(i)) {
+      for (const uint32_t member : dependencies.members(--join)) follow(join, end(join), member);
+    }
   }
+  slack.resize(order.size());
   return slack;
 }
 
@@ -46,8 +54,11 @@ std::vector<std::vector<bool>> MarkCriticalPath(const Job& job) {
   // A link is an instruction, or all pieces of a collective, and goes by its place in `pieces`.
   const std::span<const Job::Piece> pieces = job.pieces();
   std::vector<double> ends(pieces.size());
-  std::vector<uint32_t> waits_for(pieces.size(), kNone), last_of_group(job.groups(), kNone);
+  std::vector<uint32_t> waits_for(pieces.size(), kNone);
   std::vector<std::vector<uint32_t>> links(job.ranks().size());
+  std::vector<LastPredecessors> predecessors;
+  predecessors.reserve(job.ranks().size());
+  for (const Job::Rank& rank : job.ranks()) predecessors.emplace_back(rank.order);
   const auto keep_last = [&](uint32_t& last, uint32_t other) {
     if (last == kNone || ends[other] >= ends[last]) last = other;
   };
@@ -55,11 +66,10 @@ std::vector<std::vector<bool>> MarkCriticalPath(const Job& job) {
   for (uint32_t link = 0; link < pieces.size(); link += pieces[link].together) {
     const Job::Piece& first = pieces[link];
     uint32_t& before = waits_for[link];
-    if (first.group != kNone) before = std::exchange(last_of_group[first.group], link);
     for (const Job::Piece& piece : pieces.subspan(link, first.together)) {
-      job.ranks()[piece.rank].order.ForEachPredecessor(
-          piece.index,
-          [&](uint32_t on, const Dependency*) { keep_last(before, links[piece.rank][on]); });
+      const uint32_t on = predecessors[piece.rank].Of(
+          piece.index, [&](uint32_t earlier) { return ends[links[piece.rank][earlier]]; });
+      if (on != kNone) keep_last(before, links[piece.rank][on]);
       links[piece.rank].push_back(link);
     }
     ends[link] =

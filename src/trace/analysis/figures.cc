@@ -5,7 +5,6 @@
 
 #include "trace/analysis/critical_path.h"
 #include "trace/analysis/durations.h"
-#include "trace/analysis/selection.h"
 
 namespace eagervm::trace {
 
@@ -24,7 +23,9 @@ Figures ComputeFigures(const Trace& trace, const Order& order) {
     if (duration) ++figures.timed_instructions;
     for (const Access& access : instruction.accesses) used[access.storage] = true;
   }
-  if (const std::optional<StorageId> host = HostStorage(trace)) used[*host] = false;
+  for (const std::string_view name : {kHostStorage, kUnlistedStorage}) {
+    if (const std::optional<StorageId> storage = trace.FindStorage(name)) used[*storage] = false;
+  }
   figures.storages = std::count(used.begin(), used.end(), true);
   figures.critical_path_instructions =
       static_cast<size_t>(FindCriticalPath(order, UnitWeights(trace)).length);

@@ -1,12 +1,16 @@
 #include "trace/analysis/job.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <map>
 #include <numeric>
 #include <optional>
+#include <set>
 #include <string_view>
+#include <tuple>
 
 #include "status_macros.h"
 #include "trace/analysis/durations.h"
@@ -19,6 +23,7 @@ struct CollectiveGroup {
   uint32_t id = 0;
   std::map<uint32_t, size_t> counts;  // Of collectives, by member.
   std::vector<Job::Piece> arrived;    // At the next one.
+  std::set<uint32_t> ends;            // The ranks that send or receive in it.
 };
 
 bool IsCollective(const Instruction& each) {
@@ -30,9 +35,9 @@ std::string_view GroupName(const Trace& trace, const Instruction& each) {
 }
 
 // A send and its receive go by different names.
+bool IsSend(std::string_view name) { return name.find("send") != name.npos; }
 bool IsPointToPoint(std::string_view name) {
-  return name.find("send") != name.npos || name.find("recv") != name.npos ||
-         name.find("receive") != name.npos;
+  return IsSend(name) || name.find("recv") != name.npos || name.find("receive") != name.npos;
 }
 
 absl::Status Mismatch(const std::string& cause) {
@@ -40,6 +45,7 @@ absl::Status Mismatch(const std::string& cause) {
 }
 
 absl::Status CheckCounts(std::string_view name, const CollectiveGroup& group) {
+  if (group.counts.empty()) return absl::OkStatus();
   const auto& [first, expected] = *group.counts.begin();
   for (const auto& [rank, count] : group.counts) {
     if (count == expected) continue;
@@ -70,7 +76,7 @@ absl::Status Job::Apply(const Scale& scale) {
   bool matched = false;
   for (Rank& rank : ranks_) {
     for (size_t i = 0; i < rank.weights.size(); ++i) {
-      if (rank.trace->names[rank.trace->instructions[i].name] != scale.name) continue;
+      if (!scale.Matches(rank.trace->names[rank.trace->instructions[i].name])) continue;
       rank.weights[i] *= scale.factor;
       matched = true;
     }
@@ -85,7 +91,13 @@ absl::Status Job::Merge() {
   for (uint32_t rank = 0; rank < ranks_.size(); ++rank) {
     const Trace& trace = *ranks_[rank].trace;
     for (const Instruction& each : trace.instructions) {
-      if (IsCollective(each)) ++groups[GroupName(trace, each)].counts[rank];
+      if (!IsCollective(each)) continue;
+      CollectiveGroup& group = groups[GroupName(trace, each)];
+      if (IsPointToPoint(trace.names[each.name])) {
+        group.ends.insert(rank);
+      } else {
+        ++group.counts[rank];
+      }
     }
   }
   for (auto& [name, group] : groups) {
@@ -97,7 +109,9 @@ absl::Status Job::Merge() {
   // Each rank goes on until it comes to a collective, and the last to arrive frees them all.
   std::vector<uint32_t> next(ranks_.size()), free(ranks_.size());
   std::iota(free.rbegin(), free.rend(), 0);
-  while (!free.empty()) {
+  std::vector<Piece> unpaired;  // Sends and receives. They are paired once no rank can go on.
+  while (!free.empty() || !unpaired.empty()) {
+    if (free.empty()) EAGERVM_TRY(JoinBestPair(unpaired, free));
     const uint32_t rank = free.back();
     free.pop_back();
     const Trace& trace = *ranks_[rank].trace;
@@ -107,6 +121,15 @@ absl::Status Job::Merge() {
     }
     if (index == trace.instructions.size()) continue;
     CollectiveGroup& group = groups[GroupName(trace, trace.instructions[index])];
+    if (IsPointToPoint(trace.names[trace.instructions[index].name])) {
+      if (group.ends.size() > 1) {
+        unpaired.push_back({rank, index++, group.id, 2});
+      } else {  // The other end's trace was not given.
+        pieces_.push_back({rank, index++, group.id});
+        free.push_back(rank);
+      }
+      continue;
+    }
     group.arrived.push_back({rank, index++, group.id, static_cast<uint32_t>(group.counts.size())});
     if (group.arrived.size() < group.counts.size()) continue;
     EAGERVM_TRY(Join(group.arrived));
@@ -122,6 +145,42 @@ absl::Status Job::Merge() {
   if (stuck.empty()) return absl::OkStatus();
   return Mismatch(fmt::format("the ranks take their groups in different orders: {}, against {}",
                               stuck.front(), stuck.back()));
+}
+
+// Prefers the pair that names each other, then a send with a receive, and then the nearest ranks,
+// as in a pipeline. Two sends are the start of an exchange that was issued as one batch.
+absl::Status Job::JoinBestPair(std::vector<Piece>& waiting, std::vector<uint32_t>& free) {
+  const auto instruction = [&](Piece piece) -> const Instruction& {
+    return ranks_[piece.rank].trace->instructions[piece.index];
+  };
+  const auto number = [&](Piece piece) -> int64_t {
+    return ranks_[piece.rank].trace->rank.value_or(static_cast<int>(piece.rank));
+  };
+  const auto sends = [&](Piece piece) {
+    return IsSend(ranks_[piece.rank].trace->names[instruction(piece).name]);
+  };
+  const auto names_another = [&](Piece piece, Piece other) {
+    return instruction(piece).peer != kNone && instruction(piece).peer != number(other) ? 1 : 0;
+  };
+  std::optional<std::tuple<int, bool, int64_t, size_t, size_t>> best;
+  for (size_t j = 0; j < waiting.size(); ++j) {
+    for (size_t i = 0; i < j; ++i) {
+      const Piece a = waiting[i];
+      const Piece b = waiting[j];
+      if (a.group != b.group) continue;
+      const std::tuple pair(names_another(a, b) + names_another(b, a), sends(a) == sends(b),
+                            std::abs(number(a) - number(b)), i, j);
+      if (!best || pair < *best) best = pair;
+    }
+  }
+  if (!best) return Mismatch(Describe(waiting[0]) + " has no other end");
+  const auto [strangers, alike, distance, i, j] = *best;
+  EAGERVM_TRY(Join(std::array{waiting[i], waiting[j]}));
+  for (const size_t place : {j, i}) {
+    free.push_back(waiting[place].rank);
+    waiting.erase(waiting.begin() + place);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Job::Join(std::span<const Piece> pieces) {

@@ -3,10 +3,12 @@
 
 #include <absl/status/statusor.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "trace/analysis/order.h"
@@ -14,8 +16,17 @@
 
 namespace eagervm::trace {
 
-// Makes every instruction of one name take `factor` times as long.
+// Makes everything of one name take `factor` times as long.
 struct Scale {
+  // A name that ends in '*' stands for all that start like it.
+  bool Matches(std::string_view other) const {
+    return other == name || (name.ends_with('*') &&
+                             other.starts_with(std::string_view(name.data(), name.size() - 1)));
+  }
+  bool MatchesAny(const std::vector<std::string>& names) const {
+    return std::ranges::any_of(names, [this](const std::string& each) { return Matches(each); });
+  }
+
   std::string name;
   double factor = 1;
 };
@@ -37,7 +48,8 @@ class Job {
   };
 
   // The k-th collective of a group on each rank that uses the group is one collective. Those of no
-  // stated group form a group of all ranks. `traces` must outlive the result.
+  // stated group form a group of all ranks. A send and its receive are a collective of two.
+  // `traces` must outlive the result.
   static absl::StatusOr<Job> Create(std::span<const Trace> traces,
                                     std::span<const Scale> scales = {});
 
@@ -51,6 +63,7 @@ class Job {
  private:
   Job() = default;
   absl::Status Merge();
+  absl::Status JoinBestPair(std::vector<Piece>& waiting, std::vector<uint32_t>& free);
   absl::Status Join(std::span<const Piece> pieces);
   absl::Status Apply(const Scale& scale);
   std::string Describe(Piece piece) const;

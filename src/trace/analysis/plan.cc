@@ -17,6 +17,7 @@ class RankPlanner {
   RankPlanner(const Job::Rank& rank, Scenario scenario, size_t groups)
       : rank_(rank),
         scenario_(scenario),
+        predecessors_(rank.order),
         ends_(rank.weights.size()),
         stream_of_(rank.weights.size()),
         group_ends_(groups) {
@@ -24,10 +25,9 @@ class RankPlanner {
   }
 
   // When it could start, if it needed no stream and no other rank.
-  double Ready(const Job::Piece& piece) const {
-    double ready = 0;
-    rank_.order.ForEachPredecessor(
-        piece.index, [&](uint32_t on, const Dependency*) { ready = std::max(ready, ends_[on]); });
+  double Ready(const Job::Piece& piece) {
+    const uint32_t last = predecessors_.Of(piece.index, [this](uint32_t i) { return ends_[i]; });
+    const double ready = last == kNone ? 0 : ends_[last];
     if (!IsInstruction(piece)) return ready;
     if (piece.group == kNone) return std::max(ready, held_until_);
     return std::max(ready, scenario_.overlap ? group_ends_[piece.group] : last_end_);
@@ -62,6 +62,7 @@ class RankPlanner {
 
   const Job::Rank& rank_;
   const Scenario scenario_;
+  LastPredecessors predecessors_;
   std::vector<double> ends_;
   std::vector<int> stream_of_;
   std::vector<double> group_ends_;

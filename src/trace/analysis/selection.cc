@@ -1,18 +1,16 @@
 #include "trace/analysis/selection.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>
 #include <map>
 #include <set>
-#include <string>
-#include <string_view>
+
+#include "status_macros.h"
 
 namespace eagervm::trace {
 namespace {
-
-constexpr std::string_view kHostName = "<host>";
 
 void KeepTimeOfInstructions(Trace& trace) {
   double first = std::numeric_limits<double>::max();
@@ -33,9 +31,10 @@ void KeepTimeOfInstructions(Trace& trace) {
   std::erase_if(trace.counters, [&](const CounterSample& sample) {
     return sample.time_us < first || sample.time_us > last;
   });
-  for (const auto& [name, sample] : before) {
-    trace.counters.insert(trace.counters.begin(), {name, first, sample.value});
-  }
+  std::vector<CounterSample> carried;
+  carried.reserve(before.size());
+  for (const auto& [name, sample] : before) carried.push_back({name, first, sample.value});
+  trace.counters.insert(trace.counters.begin(), carried.rbegin(), carried.rend());
 }
 
 }  // namespace
@@ -48,14 +47,17 @@ std::vector<uint32_t> StepsOf(const Trace& trace) {
   return {steps.begin(), steps.end()};
 }
 
+absl::Status CheckStep(uint32_t step, const std::vector<uint32_t>& steps) {
+  if (std::ranges::binary_search(steps, step)) return absl::OkStatus();
+  return absl::NotFoundError(
+      steps.empty() ? fmt::format("there is no step {}: the trace marks no steps", step)
+                    : fmt::format("there is no step {}: the first is {} and the last is {}", step,
+                                  steps.front(), steps.back()));
+}
+
 absl::Status SelectStep(uint32_t step, Trace& trace) {
   const std::vector<uint32_t> steps = StepsOf(trace);
-  if (!std::ranges::binary_search(steps, step)) {
-    return absl::NotFoundError(
-        steps.empty() ? fmt::format("there is no step {}: the trace marks no steps", step)
-                      : fmt::format("there is no step {}: the first is {} and the last is {}", step,
-                                    steps.front(), steps.back()));
-  }
+  EAGERVM_TRY(CheckStep(step, steps));
   std::erase_if(trace.instructions, [&](const Instruction& each) { return each.step != step; });
   KeepTimeOfInstructions(trace);
   if (steps.size() > 1 && trace.unattributed_device_us.value_or(0) > 0) {
@@ -66,24 +68,12 @@ absl::Status SelectStep(uint32_t step, Trace& trace) {
 
 void AddHostWaits(Trace& trace) {
   const auto first = std::ranges::find(trace.instructions, true, &Instruction::host_wait);
-  if (first == trace.instructions.end() || HostStorage(trace)) return;
-  const StorageId host = trace.num_storages++;
-  for (auto storage = static_cast<StorageId>(trace.storage_names.size()); storage < host;
-       ++storage) {
-    trace.storage_names.push_back(trace.StorageName(storage));
-  }
-  trace.storage_names.emplace_back(kHostName);
-  trace.storage_bytes.resize(trace.num_storages);
+  if (first == trace.instructions.end() || trace.FindStorage(kHostStorage)) return;
+  const StorageId host = trace.AddStorage(kHostStorage);
   for (auto each = first; each != trace.instructions.end(); ++each) {
     if (each->kind != Kind::kInstruction) continue;
     each->accesses.push_back({host, each->host_wait ? Use::kWrite : Use::kAfter});
   }
-}
-
-std::optional<StorageId> HostStorage(const Trace& trace) {
-  const auto found = std::ranges::find(trace.storage_names, kHostName);
-  if (found == trace.storage_names.end()) return std::nullopt;
-  return static_cast<StorageId>(found - trace.storage_names.begin());
 }
 
 }  // namespace eagervm::trace

@@ -1,6 +1,6 @@
 #include "trace/read/file_kind.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -28,6 +28,7 @@ constexpr std::array<Signature, 6> kWrappers = {{
     {0, "\x1f\x8b", "this is compressed with gzip twice; decompress it once"},
     {257, "ustar", "this is a tar archive; unpack the trace from it first"},
 }};
+constexpr std::string_view kWideBrace("{\0", 2);  // How UTF-16 without a mark starts.
 constexpr size_t kHeadBytes = size_t{64} << 10;
 
 // A native trace that lacks its header starts with one of these.
@@ -40,8 +41,18 @@ std::string WhyNotAnObject(std::string_view head, std::string_view wanted) {
       return wrapper.cause;
     }
   }
+  if (head.substr(0, 2).find('\0') != std::string_view::npos) {
+    return fmt::format("not {} in UTF-8, or in UTF-16 with a byte-order mark", wanted);
+  }
   return fmt::format("not {}: it is {}", wanted,
                      head.starts_with('[') ? "a JSON array, not an object" : "not a JSON object");
+}
+
+// The older profilers write their events with no object round them.
+bool IsArrayOfEvents(std::string_view head) {
+  if (!head.starts_with('[')) return false;
+  head.remove_prefix(1 + CountBlanks(head.substr(1)));
+  return head.starts_with('{') && head.substr(0, kHeadBytes).find("\"ph\"") != head.npos;
 }
 
 struct Evidence {
@@ -97,10 +108,11 @@ absl::StatusOr<FileKind> OpenAndIdentify(Input& input, std::string_view wanted) 
     return input.FileError(input.cut_short() ? "the gzip data stops before any text"
                                              : "the file is empty");
   }
-  if (!input.window().starts_with('{')) {
+  if (IsArrayOfEvents(input.window())) return FileKind::kKinetoProfile;
+  if (!input.window().starts_with('{') || input.window().starts_with(kWideBrace)) {
     return input.FileError(WhyNotAnObject(input.window(), wanted));
   }
-  const size_t limit = input.limits().max_line_bytes;
+  const size_t limit = input.limits().max_value_bytes;
   while (true) {
     const size_t loaded = input.window().size();
     const Evidence evidence = WeighKeys(input.window());

@@ -1,6 +1,6 @@
 #include "trace/read/input.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 
@@ -11,13 +11,11 @@
 namespace eagervm::trace {
 
 Input::Input(std::string path, const ReadOptions& options)
-    : path_(std::move(path)), options_(options) {}
+    : path_(std::move(path)), options_(options), file_(options) {}
 
 absl::Status Input::Open() {
-  absl::StatusOr<std::unique_ptr<ByteSource>> file = OpenFile(path_, options_);
-  if (!file.ok()) return FileError(std::string(file.status().message()), file.status().code());
-  source_ = DecodeUnicode(*std::move(file));
-  return absl::OkStatus();
+  const absl::Status status = file_.Open(path_);
+  return status.ok() ? status : FileError(std::string(status.message()), status.code());
 }
 
 absl::Status Input::Fill(size_t bytes) {
@@ -27,7 +25,7 @@ absl::Status Input::Fill(size_t bytes) {
   start_ = counted_ = 0;
   while (!exhausted_ && buffer_.size() < bytes) {
     const size_t before = buffer_.size();
-    if (const absl::Status status = source_->Read(buffer_); !status.ok()) {
+    if (const absl::Status status = file_.Read(buffer_); !status.ok()) {
       return FileError(std::string(status.message()), status.code());
     }
     exhausted_ = buffer_.size() == before;

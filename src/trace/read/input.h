@@ -1,14 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "trace/read/byte_source.h"
 #include "trace/read/read_options.h"
+#include "trace/read/text_file.h"
 
 namespace eagervm::trace {
 
@@ -25,7 +24,7 @@ class Input {
   std::string_view window() const { return std::string_view(buffer_).substr(start_); }
   // Whether the window reaches the end of the file.
   bool exhausted() const { return exhausted_; }
-  bool cut_short() const { return source_->cut_short(); }
+  bool cut_short() const { return file_.cut_short(); }
   const Limits& limits() const { return options_.limits; }
 
   // Extends the window to at least `bytes`, or to the end of the file.
@@ -58,7 +57,7 @@ class Input {
 
   const std::string path_;
   const ReadOptions& options_;
-  std::unique_ptr<ByteSource> source_;
+  TextFile file_;
   std::string buffer_;
   size_t start_ = 0;    // Of the window in `buffer_`.
   size_t counted_ = 0;  // At most `start_`: the place in `buffer_` that is on line `line_`.

@@ -1,6 +1,6 @@
 #include "trace/read/json_lines.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <string>
@@ -53,7 +53,8 @@ absl::Status JsonLines::ParseWithRepairs(std::string_view text, bool unterminate
   // After a power failure, a file system may give the unwritten end of a file as zeros.
   if (unterminated) text = text.substr(0, text.find_last_not_of('\0') + 1);
   const int max_depth = input_.limits().max_depth;
-  const RepairedJson repaired = RepairJson(text, /*text_is_all=*/true, max_depth);
+  const RepairedJson repaired =
+      RepairJson(text, /*text_is_all=*/true, max_depth, JsonDialect::kNative);
   switch (repaired.outcome) {
     case Outcome::kIncomplete:
       stopped_early_ = unterminated && (text.empty() || text.starts_with('{'));

@@ -1,12 +1,13 @@
 #include "trace/read/json_repair.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
 #include <utility>
 
+#include "trace/json_writer.h"
 #include "trace/text.h"
 
 namespace eagervm::trace {
@@ -50,6 +51,30 @@ bool IsNonFinite(std::string_view token) {
   return token == "inf" || token == "nan" || token == "Infinity" || token == "NaN";
 }
 
+// The JSON for a member's number that has a decimal comma or groups of thousands, or else "". A key
+// cannot start with a digit, so such a comma does not end the member. Only "1,234" could be either:
+// Kineto writes times with three decimals, and other fractions with six.
+std::string FromLocale(std::string_view token, bool is_time) {
+  const size_t commas = std::ranges::count(token, ',');
+  const size_t points = std::ranges::count(token, '.');
+  if (commas == 0 && points < 2) return "";
+  const size_t last = token.find_last_of(",.");
+  const bool could_be_group = token.size() - last == 4 && last <= 3 && !token.starts_with('0');
+  const bool has_fraction = (token[last] == ',' ? commas : points) == 1 &&
+                            (commas + points > 1 || is_time || !could_be_group);
+  std::string number;
+  for (size_t i = 0; i < token.size(); ++i) {
+    if (token[i] != ',' && token[i] != '.') {
+      number += token[i];
+    } else if (i == last && has_fraction) {
+      number += '.';
+    } else if (std::min(token.find_first_of(",.", i + 1), token.size()) != i + 4) {
+      return "";
+    }
+  }
+  return IsNumber(number) && !IsHuge(number) ? number : "";
+}
+
 // Whether `rest` can be what follows a member of an array's element: another key and its colon,
 // or the element's end. Text that runs out before this is decided can.
 bool CanFollowMember(std::string_view rest) {
@@ -72,8 +97,11 @@ bool CanFollowMember(std::string_view rest) {
 // outcome.
 class Repairer {
  public:
-  Repairer(std::string_view text, bool text_is_all, int max_depth)
-      : text_(text), text_is_all_(text_is_all), max_depth_(max_depth) {}
+  Repairer(std::string_view text, bool text_is_all, int max_depth, JsonDialect dialect)
+      : text_(text),
+        text_is_all_(text_is_all),
+        max_depth_(max_depth),
+        lenient_(dialect == JsonDialect::kPyTorch) {}
 
   RepairedJson Run() && {
     Value(0);
@@ -116,7 +144,7 @@ class Repairer {
   }
 
   bool Value(int depth) {
-    if (Peek('"')) return String();
+    if (Peek('"')) return lenient_ ? LooseString(depth) : String();
     if (!Peek('{') && !Peek('[')) return Scalar();
     if (depth >= max_depth_) return Stop(Outcome::kTooDeep);
     return Peek('{') ? Object(depth + 1) : Array(depth + 1);
@@ -127,21 +155,118 @@ class Repairer {
     if (Take(']')) return true;
     do {
       if (!Value(depth)) return false;
-    } while (Take(','));
+    } while (Take(',') || SupplyComma());
     return Take(']') || Expected("',' or ']'");
+  }
+
+  // Some versions write no comma between the attributes of a node.
+  bool SupplyComma() {
+    if (!lenient_ || !result_.json.ends_with('}') || !Peek('{')) return false;
+    result_.json += ',';
+    result_.repairs.emplace_back("supplied a missing comma");
+    return true;
+  }
+
+  // Kineto joins the parts of an event's arguments with commas, even where a part is empty.
+  void SkipExtraCommas() {
+    if (!lenient_) return;
+    const size_t before = at_;
+    while (Peek(',')) ++at_;
+    const bool trailing = Peek('}') && result_.json.ends_with(',');
+    if (trailing) result_.json.pop_back();
+    if (trailing || text_.substr(before, at_ - before).find(',') != kNowhere) {
+      result_.repairs.emplace_back("ignored an extra comma");
+    }
   }
 
   bool Object(int depth) {
     Copy(1);
-    if (Take('}')) return true;
     do {
+      SkipExtraCommas();
+      if (Peek('}') && (lenient_ || result_.json.ends_with('{'))) break;
       if (!Peek('"')) return Expected("a key in quotes");
-      const bool is_name = depth == 1 && text_.substr(at_).starts_with("\"name\"");
+      const size_t key_start = at_;
       if (!String()) return false;
+      const std::string_view key = text_.substr(key_start + 1, at_ - key_start - 2);
       if (!Take(':')) return Expected("':'");
-      if (!(is_name && Peek('"') ? Name() : Value(depth))) return false;
+      const bool is_name = depth == 1 && key == "name" && Peek('"');
+      if (!(is_name ? Name() : lenient_ ? MemberValue(key, depth) : Value(depth))) return false;
     } while (Take(','));
     return Take('}') || Expected("',' or '}'");
+  }
+
+  bool MemberValue(std::string_view key, int depth) {
+    if (Peek(',') || Peek('}')) {
+      result_.json += "null";
+      result_.repairs.emplace_back("took an empty value for null");
+      return true;
+    }
+    const std::string_view rest = text_.substr(at_);
+    // Kineto wrote this for the bandwidth of a copy that took no time.
+    constexpr std::string_view kUnknown = "N/A";
+    if (rest.starts_with(kUnknown)) {
+      result_.json += "null";
+      result_.repairs.emplace_back("took N/A for null");
+      at_ += kUnknown.size();
+      return true;
+    }
+    if (kUnknown.starts_with(rest)) return Stop(Outcome::kIncomplete);
+    std::string_view token = rest.substr(0, rest.find_first_not_of("-0123456789.,"));
+    if (token.size() == rest.size() && !text_is_all_) return Stop(Outcome::kIncomplete);
+    while (token.ends_with(',')) token.remove_suffix(1);
+    const std::string number = FromLocale(token, /*is_time=*/key == "ts" || key == "dur");
+    if (number.empty()) return Value(depth);
+    result_.json += number;
+    result_.repairs.emplace_back("read a number that was written in the user's locale");
+    at_ += token.size();
+    return true;
+  }
+
+  // Paths and the arguments of operators are written between quotes just as they are.
+  bool LooseString(int depth) {
+    const size_t open = at_;
+    const size_t copied = result_.json.size();
+    const auto closes = [&](size_t after) {
+      after += CountBlanks(text_.substr(after));
+      return after == text_.size() || text_[after] == ',' || text_[after] == '}' ||
+             text_[after] == ']' || (depth == 0 && text_[after] == ':');
+    };
+    const bool is_string = String();
+    if (is_string && closes(at_)) return true;
+    if (result_.outcome == Outcome::kIncomplete) return false;
+
+    const std::string_view rest = text_.substr(open + 1, kMaxRawNameBytes);
+    const auto take_literally = [&](size_t length, std::string_view repair) {
+      result_.json.resize(copied);
+      result_.json += JsonString(rest.substr(0, length));
+      result_.outcome = Outcome::kComplete;
+      result_.repairs.emplace_back(repair);
+      at_ = open + length + 2;
+      return true;
+    };
+    // A string that has no quotes of its own may run over several lines.
+    const size_t quote = rest.find('"');
+    if (quote == kNowhere && rest.size() < kMaxRawNameBytes && !text_is_all_) {
+      return Stop(Outcome::kIncomplete);
+    }
+    if (quote != kNowhere && rest.substr(0, quote).find('\n') != kNowhere &&
+        closes(open + quote + 2)) {
+      return take_literally(quote, "repaired a string with line breaks");
+    }
+
+    // Any other ends on its own line, at the first quote outside brackets that can close it.
+    int brackets = 0;
+    size_t i = 0;
+    for (; i < rest.size() && rest[i] != '\n'; ++i) {
+      if (rest[i] == '{' || rest[i] == '[') ++brackets;
+      if (rest[i] == '}' || rest[i] == ']') --brackets;
+      if (rest[i] != '"' || brackets > 0) continue;
+      // A key follows, so the fault is a missing comma and not a stray quote.
+      if (rest.substr(i + 1).starts_with(':')) return is_string;
+      if (!closes(open + i + 2)) continue;
+      return take_literally(i, "repaired a string with unescaped quotes or backslashes");
+    }
+    return open + 1 + i == text_.size() && !text_is_all_ ? Stop(Outcome::kIncomplete) : is_string;
   }
 
   bool Scalar() {
@@ -209,27 +334,38 @@ class Repairer {
     if (result_.outcome == Outcome::kIncomplete) return false;
 
     const std::string_view rest = text_.substr(open + 1);
-    // One line settles it, but a line may go on past what is loaded.
+    // The name may go on past what is loaded.
     if (!text_is_all_ && rest.size() < kMaxRawNameBytes) return Stop(Outcome::kIncomplete);
-    const size_t length = RawNameLength(rest);
-    if (length == kNowhere) {
-      const bool cut_short = rest.size() < kMaxRawNameBytes && rest.find('\n') == kNowhere;
-      return cut_short ? Stop(Outcome::kIncomplete) : is_string;
-    }
+    const size_t reach = RawNameReach(rest);
+    const size_t length = RawNameLength(rest, reach);
+    if (length == kNowhere) return reach == rest.size() ? Stop(Outcome::kIncomplete) : is_string;
     result_.json.resize(copied);
     result_.json += JsonString(rest.substr(0, length));
     result_.outcome = Outcome::kComplete;
-    result_.escaped_name = true;
+    result_.repairs.emplace_back("repaired a name with unescaped quotes or other characters");
     at_ = open + length + 2;
     return true;
   }
 
-  // The offset of the quote on this line that closes the name, or kNowhere. A name may itself be a
-  // JSON object, so a quote outside braces is preferred.
-  static size_t RawNameLength(std::string_view rest) {
+  // How much of `rest` a name could take up. It may hold line feeds, but must not run on into the
+  // next node or event, so the search ends with the line that has a key which follows every name.
+  static size_t RawNameReach(std::string_view rest) {
+    rest = rest.substr(0, kMaxRawNameBytes);
+    for (size_t start = 0, end = 0; (end = rest.find('\n', start)) != kNowhere; start = end + 1) {
+      const std::string_view line = rest.substr(start, end - start);
+      for (const std::string_view key : {R"("op_schema")", R"("inputs": {"values")", R"("dur":)"}) {
+        if (line.find(key) != kNowhere) return end;
+      }
+    }
+    return rest.size();
+  }
+
+  // The offset of the quote before `reach` that closes the name, or kNowhere. A name may itself be
+  // a JSON object, so a quote outside braces is preferred.
+  static size_t RawNameLength(std::string_view rest, size_t reach) {
     size_t first = kNowhere;
     int braces = 0;
-    for (size_t i = 0; i < std::min(rest.size(), kMaxRawNameBytes) && rest[i] != '\n'; ++i) {
+    for (size_t i = 0; i < reach; ++i) {
       braces += static_cast<int>(rest[i] == '{') - static_cast<int>(rest[i] == '}');
       if (rest[i] != '"' || !CanFollowMember(rest.substr(i + 1))) continue;
       if (braces <= 0) return i;
@@ -241,14 +377,16 @@ class Repairer {
   const std::string_view text_;
   const bool text_is_all_;
   const int max_depth_;
+  const bool lenient_;
   size_t at_ = 0;
   RepairedJson result_;
 };
 
 }  // namespace
 
-RepairedJson RepairJson(std::string_view text, bool text_is_all, int max_depth) {
-  return Repairer(text, text_is_all, max_depth).Run();
+RepairedJson RepairJson(std::string_view text, bool text_is_all, int max_depth,
+                        JsonDialect dialect) {
+  return Repairer(text, text_is_all, max_depth, dialect).Run();
 }
 
 }  // namespace eagervm::trace

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace eagervm::trace {
 
@@ -22,15 +23,20 @@ struct RepairedJson {
   enum class Outcome { kComplete, kIncomplete, kInvalid, kTooDeep };
 
   Outcome outcome = Outcome::kComplete;
-  size_t end = 0;               // Where in the text the value ends, or where the fault is.
-  std::string json;             // If complete: the value as valid JSON.
-  std::string cause;            // If invalid: what is wrong.
-  bool escaped_name = false;    // The outermost object's "name" had been written without escapes.
-  bool replaced_bytes = false;  // A string held bytes that are not UTF-8.
+  size_t end = 0;     // Where in the text the value ends, or where the fault is.
+  std::string json;   // If complete: the value as valid JSON.
+  std::string cause;  // If invalid: what is wrong.
+  std::vector<std::string_view> repairs;  // A warning for each fault that was mended.
+  bool replaced_bytes = false;            // A string held bytes that are not UTF-8.
 };
+
+// A native trace is held to JSON's rules. PyTorch writes its files with string formatting, and so
+// breaks them in a few known ways.
+enum class JsonDialect { kNative, kPyTorch };
 
 // Reads the value that starts `text`. `text_is_all` says that no more text can follow.
 // Infinity, NaN and numbers too large for simdjson become strings.
-RepairedJson RepairJson(std::string_view text, bool text_is_all, int max_depth);
+RepairedJson RepairJson(std::string_view text, bool text_is_all, int max_depth,
+                        JsonDialect dialect);
 
 }  // namespace eagervm::trace

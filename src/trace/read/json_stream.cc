@@ -1,6 +1,6 @@
 #include "trace/read/json_stream.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>
@@ -40,12 +40,15 @@ JsonStream::JsonStream(Input& input) : input_(input) { input_.Consume(1); }
 bool JsonStream::NextKey() {
   if (!Advance()) return false;
   if (Take('}')) {
-    status_ = input_.SkipBlanks();
-    if (status_.ok() && !input_.window().empty()) Expected("the end of the file");
+    ExpectEnd();
     return false;
   }
   if (!std::exchange(first_key_, false) && !Take(',')) return Expected("',' or '}'");
   if (!Advance()) return false;
+  if (input_.window().starts_with('}')) {
+    input_.Warn(input_.Line(), "ignored an extra comma");
+    return NextKey();
+  }
   if (!input_.window().starts_with('"')) return Expected("a key in quotes");
   if (!ReadValue()) return false;
   key_ = value_.get_string().value_unsafe();
@@ -75,6 +78,12 @@ bool JsonStream::NextElement() {
   if (commas < wanted) input_.Warn(input_.Line(), "supplied a missing comma");
   if (commas > wanted) input_.Warn(input_.Line(), "ignored an extra comma");
   return !at_end && ReadValue();
+}
+
+void JsonStream::ExpectEnd() {
+  if (!status_.ok() || stopped_early_) return;
+  status_ = input_.SkipBlanks();
+  if (status_.ok() && !input_.window().empty()) Expected("the end of the file");
 }
 
 bool JsonStream::Advance() {
@@ -125,7 +134,8 @@ bool JsonStream::ReadAndRepair() {
   constexpr absl::StatusCode kLimit = absl::StatusCode::kResourceExhausted;
   RepairedJson repaired;
   while (true) {
-    repaired = RepairJson(input_.window(), input_.exhausted(), limits.max_depth);
+    repaired =
+        RepairJson(input_.window(), input_.exhausted(), limits.max_depth, JsonDialect::kPyTorch);
     if (repaired.end > limits.max_value_bytes) {
       const std::string limit = ByteCount(limits.max_value_bytes);
       return Fail(input_.Error(line_, "a value is larger than the limit of " + limit, kLimit));
@@ -155,8 +165,7 @@ bool JsonStream::ReadAndRepair() {
     return Fail(
         input_.Error(line_, fmt::format("invalid JSON: {}", simdjson::error_message(error))));
   }
-  if (repaired.escaped_name)
-    input_.Warn(line_, "repaired a name with unescaped quotes or other characters");
+  for (const std::string_view repair : repaired.repairs) input_.Warn(line_, repair);
   if (repaired.replaced_bytes) input_.Warn(line_, "replaced bytes that are not UTF-8");
   return true;
 }

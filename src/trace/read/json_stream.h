@@ -18,7 +18,7 @@ namespace eagervm::trace {
 // the file stops early; every later call then fails too in the last two cases. Not thread-safe.
 class JsonStream {
  public:
-  // The window of `input` must start with '{'.
+  // The window of `input` must start with '{', or with the '[' of an array that is the whole file.
   explicit JsonStream(Input& input);
 
   // Moves to the next member of the outer object. Follow it with ReadValue or EnterArray.
@@ -29,6 +29,8 @@ class JsonStream {
   bool EnterArray();
   // Reads the array's next object, whatever the number of commas before it.
   bool NextElement();
+  // Fails unless only blank space is left.
+  void ExpectEnd();
 
   // The value or element read last, valid until the next call, and the line it starts on.
   simdjson::dom::element value() const { return value_; }

@@ -56,7 +56,7 @@ bool GetAttribute(simdjson::dom::element json, Supplement::Attribute& out) {
   return true;
 }
 
-uint64_t ShapesFingerprint(simdjson::dom::element shapes) {
+uint32_t ShapesFingerprint(simdjson::dom::element shapes) {
   constexpr uint64_t kPrime = 0x100000001b3;
   simdjson::dom::array arguments;
   if (shapes.get(arguments) != simdjson::SUCCESS) return 0;
@@ -73,7 +73,7 @@ uint64_t ShapesFingerprint(simdjson::dom::element shapes) {
       }
     }
   }
-  return fingerprint;
+  return static_cast<uint32_t>(fingerprint ^ fingerprint >> 32);
 }
 
 }  // namespace eagervm::trace

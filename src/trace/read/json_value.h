@@ -52,6 +52,6 @@ bool GetAttribute(simdjson::dom::element json, Supplement::Attribute& out);
 
 // Stands for the shapes of an operator's tensor arguments, given one list for each argument as
 // both execution traces and profiles do. 0 if none has a dimension.
-uint64_t ShapesFingerprint(simdjson::dom::element shapes);
+uint32_t ShapesFingerprint(simdjson::dom::element shapes);
 
 }  // namespace eagervm::trace

@@ -1,30 +1,43 @@
 #include "trace/read/kineto_match.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
+#include <span>
 #include <string>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "trace/read/numbering.h"
 #include "trace/text.h"
 
 namespace eagervm::trace {
 namespace {
 
-using HostEvent = KinetoProfile::HostEvent;
-
-bool HasRecordIds(const KinetoProfile& profile) {
-  return std::ranges::any_of(profile.host_events,
-                             [](const HostEvent& event) { return event.record_id != 0; });
+bool CanMatchNode(const ProfileEvent& event) {
+  return event.is_range() || event.category == Category::kHostCollective;
 }
 
-MatchedEvents MatchByRecordId(const KinetoProfile& profile, const PyTorchRun& run,
+bool HasRecordId(const ProfileEvent& event) {
+  return CanMatchNode(event) && event.id != ProfileEvent::kNoId;
+}
+
+std::map<uint32_t, const ProfileEvent*> StepLabels(const RankProfile& profile) {
+  std::map<uint32_t, const ProfileEvent*> labels;
+  for (const ProfileEvent& event : profile.events) {
+    if (!event.is_range()) continue;
+    if (const auto step = ProfilerStepNumber(profile.NameOf(event))) labels.emplace(*step, &event);
+  }
+  return labels;
+}
+
+MatchedEvents MatchByRecordId(const RankProfile& profile, const PyTorchRun& run,
                               const std::vector<uint32_t>& names) {
-  absl::flat_hash_map<std::pair<uint32_t, uint64_t>, const HostEvent*> index;
-  for (const HostEvent& event : profile.host_events) {
-    if (event.record_id != 0) index.try_emplace({event.name, event.record_id}, &event);
+  absl::flat_hash_map<std::pair<uint32_t, uint64_t>, const ProfileEvent*> index;
+  for (const ProfileEvent& event : profile.events) {
+    if (HasRecordId(event)) index.try_emplace({event.name, event.id}, &event);
   }
   MatchedEvents events(names.size());
   for (size_t i = 0; i < names.size(); ++i) {
@@ -34,39 +47,52 @@ MatchedEvents MatchByRecordId(const KinetoProfile& profile, const PyTorchRun& ru
   return events;
 }
 
-MatchedEvents MatchByOrder(const KinetoProfile& profile, const PyTorchRun& run,
+MatchedEvents MatchByOrder(const RankProfile& profile, const PyTorchRun& run, const Trace& trace,
                            const std::vector<uint32_t>& names) {
   std::vector<MatchedEvents> by_name(profile.names.size());
-  for (const HostEvent& event : profile.host_events) by_name[event.name].push_back(&event);
-  for (MatchedEvents& namesakes : by_name) {
-    // Events that start together keep the order of the file.
-    std::ranges::sort(namesakes, {}, [](const HostEvent* e) { return std::pair(e->start_ns, e); });
+  for (const ProfileEvent& event : profile.events) {
+    if (CanMatchNode(event)) by_name[event.name].push_back(&event);
   }
+  const std::map<uint32_t, const ProfileEvent*> steps = StepLabels(profile);
+  // With unequal counts, one missing event would shift all that follow it.
+  const auto pick = [](std::span<const ProfileEvent* const> namesakes, PyTorchRun::Place place) {
+    return namesakes.size() == place.namesakes ? namesakes[place.ordinal] : nullptr;
+  };
   MatchedEvents events(names.size());
   for (size_t i = 0; i < names.size(); ++i) {
-    // With unequal counts, one missing event would shift all that follow it.
-    if (names[i] != kNone && by_name[names[i]].size() == run.calls[i].namesakes) {
-      events[i] = by_name[names[i]][run.calls[i].ordinal];
+    if (names[i] == kNone) continue;
+    const MatchedEvents& namesakes = by_name[names[i]];
+    const auto step = steps.find(trace.instructions[i].step);
+    if (step != steps.end() && run.calls[i].in_step.namesakes > 0) {
+      const auto from = [&](Nanoseconds time) {
+        return std::ranges::lower_bound(namesakes, time, {}, &ProfileEvent::start);
+      };
+      events[i] = pick({from(step->second->start), from(step->second->end)}, run.calls[i].in_step);
     }
+    if (events[i] == nullptr) events[i] = pick(namesakes, run.calls[i].in_file);
   }
   return events;
 }
 
 // Each of the next four gives a reason to think that the profile is of another run, or "".
 
-std::string OtherProcess(const KinetoProfile& profile, const PyTorchRun& run) {
-  if (!run.process || profile.host_events.empty()) return "";
-  const auto same = [&](const HostEvent& event) { return event.process == *run.process; };
-  if (std::ranges::any_of(profile.host_events, same)) return "";
-  return fmt::format("it is of process {} and the trace of process {}",
-                     profile.host_events[0].process, *run.process);
+std::string OtherProcess(const RankProfile& profile, const PyTorchRun& run) {
+  if (!run.process) return "";
+  int64_t process = 0;
+  for (const ProfileEvent& event : profile.events) {
+    if (!CanMatchNode(event)) continue;
+    process = profile.tracks[event.track].process;
+    if (process == *run.process) return "";
+  }
+  return fmt::format("it is of process {} and the trace of process {}", process, *run.process);
 }
 
-std::string OtherSteps(const KinetoProfile& profile, const PyTorchRun& run) {
-  if (profile.profiler_steps.empty() || run.profiler_steps.empty()) return "";
-  const auto [first, last] = std::ranges::minmax(profile.profiler_steps);
+std::string OtherSteps(const RankProfile& profile, const PyTorchRun& run) {
+  const std::map<uint32_t, const ProfileEvent*> steps = StepLabels(profile);
+  if (steps.empty() || run.profiler_steps.empty()) return "";
+  const uint32_t first = steps.begin()->first;
   const auto [own_first, own_last] = std::ranges::minmax(run.profiler_steps);
-  if (first <= own_last && own_first <= last) return "";
+  if (first <= own_last && own_first <= steps.rbegin()->first) return "";
   return fmt::format("it starts at step {} and the trace at step {}", first, own_first);
 }
 
@@ -90,20 +116,45 @@ std::string OtherOperators(size_t unmatched, size_t instructions) {
 
 }  // namespace
 
-MatchedEvents MatchEvents(const KinetoProfile& profile, const PyTorchRun& run, const Trace& trace) {
+void KeepCommonSteps(RankProfile& profile, PyTorchRun& run, Trace& trace, Input& input) {
+  const std::map<uint32_t, const ProfileEvent*> steps = StepLabels(profile);
+  if (steps.empty() || run.profiler_steps.empty()) return;
+  const auto [own_first, own_last] = std::ranges::minmax(run.profiler_steps);
+  const uint32_t first = std::max(own_first, steps.begin()->first);
+  const uint32_t last = std::min(own_last, steps.rbegin()->first);
+  if (first > last) return;
+  profile.steps = {first, last};
+  size_t kept = 0;
+  for (size_t i = 0; i < run.calls.size(); ++i) {
+    const uint32_t step = trace.instructions[i].step;
+    if (step != kNone && (step < first || step > last)) continue;
+    std::swap(trace.instructions[kept], trace.instructions[i]);
+    run.calls[kept++] = run.calls[i];
+  }
+  if (kept == run.calls.size()) return;
+  input.Warn(0, fmt::format("the trace has more steps than the profile; kept steps {} to {}", first,
+                            last));
+  trace.instructions.resize(kept);
+  run.calls.resize(kept);
+}
+
+MatchedEvents MatchEvents(const RankProfile& profile, const PyTorchRun& run, const Trace& trace) {
+  Numbering numbers;
+  for (const std::string& name : profile.names) numbers.Number(name);
   std::vector<uint32_t> names;  // For each instruction, as the profile numbers them.
   names.reserve(trace.instructions.size());
   for (const Instruction& instruction : trace.instructions) {
-    names.push_back(profile.names.Find(trace.names[instruction.name]));
+    names.push_back(numbers.Find(trace.names[instruction.name]));
   }
-  return HasRecordIds(profile) ? MatchByRecordId(profile, run, names)
-                               : MatchByOrder(profile, run, names);
+  return std::ranges::any_of(profile.events, HasRecordId)
+             ? MatchByRecordId(profile, run, names)
+             : MatchByOrder(profile, run, trace, names);
 }
 
-void WarnOfPoorMatch(const KinetoProfile& profile, const PyTorchRun& run, const Trace& trace,
+void WarnOfPoorMatch(const RankProfile& profile, const PyTorchRun& run, const Trace& trace,
                      const MatchedEvents& events, Input& input) {
   const size_t unmatched = std::ranges::count(events, nullptr);
-  if (profile.host_events.empty()) {
+  if (std::ranges::none_of(profile.events, CanMatchNode)) {
     input.Warn(0, "the profile holds no operators; record it with ProfilerActivity.CPU as well");
   } else {
     std::string reasons;

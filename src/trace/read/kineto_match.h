@@ -3,20 +3,23 @@
 
 #include <vector>
 
+#include "trace/rank_profile.h"
 #include "trace/read/input.h"
-#include "trace/read/kineto_reader.h"
 #include "trace/read/pytorch_run.h"
 #include "trace/trace.h"
 
 namespace eagervm::trace {
 
 // For each instruction, its event in the profile or null.
-using MatchedEvents = std::vector<const KinetoProfile::HostEvent*>;
+using MatchedEvents = std::vector<const ProfileEvent*>;
 
-MatchedEvents MatchEvents(const KinetoProfile& profile, const PyTorchRun& run, const Trace& trace);
+// Where one file has more steps than the other, narrows both to the steps that they share.
+void KeepCommonSteps(RankProfile& profile, PyTorchRun& run, Trace& trace, Input& input);
+
+MatchedEvents MatchEvents(const RankProfile& profile, const PyTorchRun& run, const Trace& trace);
 
 // Reports instructions without an event, and any sign that the profile is of another run.
-void WarnOfPoorMatch(const KinetoProfile& profile, const PyTorchRun& run, const Trace& trace,
+void WarnOfPoorMatch(const RankProfile& profile, const PyTorchRun& run, const Trace& trace,
                      const MatchedEvents& events, Input& input);
 
 }  // namespace eagervm::trace

@@ -1,7 +1,6 @@
 trace_deps = [absl_deps, fmt_dep, simdjson_dep, zlib_dep]
 trace_lib = static_library('eagervm-trace',
   'file_kind.cc',
-  'file_source.cc',
   'input.cc',
   'json_lines.cc',
   'json_repair.cc',
@@ -21,9 +20,9 @@ trace_lib = static_library('eagervm-trace',
   'pytorch_supplement.cc',
   'read_trace.cc',
   'supplement_table.cc',
-  'unicode_source.cc',
+  'text_file.cc',
   include_directories: private_include,
-  dependencies: trace_deps)
+  dependencies: [pch_dep, trace_deps])
 trace_dep = declare_dependency(
   link_with: [trace_lib, trace_writers_lib],
   include_directories: private_include,

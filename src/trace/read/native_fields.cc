@@ -1,10 +1,11 @@
 #include "trace/read/native_fields.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "trace/native_format.h"
 #include "trace/read/json_value.h"
 #include "trace/text.h"
 
@@ -78,10 +79,10 @@ std::optional<uint64_t> NativeFields::Count(std::string_view key, uint64_t most)
 }
 
 std::optional<double> NativeFields::Time(std::string_view key) {
-  // Room for microseconds since 1970, and small enough that no sum of them overflows.
-  constexpr double kLargest = 1e18;
   const std::optional<double> value = Typed<double>(key, "a number");
-  if (value && std::abs(*value) > kLargest) return Wanted(key, "within 1e18 of 0", *Any(key));
+  if (value && std::abs(*value) > kMaxNativeMicroseconds) {
+    return Wanted(key, "within 1e18 of 0", *Any(key));
+  }
   return value;
 }
 

@@ -1,6 +1,6 @@
 #include "trace/read/native_reader.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -14,6 +14,7 @@
 
 #include "status_macros.h"
 #include "trace/native_format.h"
+#include "trace/rank_profile.h"
 #include "trace/read/json_lines.h"
 #include "trace/read/json_value.h"
 #include "trace/read/native_fields.h"
@@ -37,7 +38,8 @@ class NativeReader {
     for (; lines_.Next(); ++records) {
       if (records > input_.limits().max_records) {
         return input_.Error(lines_.line(),
-                            fmt::format("the trace has more records than the limit of {}",
+                            fmt::format("the trace has more records than the limit of {}, which is "
+                                        "as many as fit in memory",
                                         input_.limits().max_records),
                             absl::StatusCode::kResourceExhausted);
       }
@@ -50,6 +52,7 @@ class NativeReader {
     }
     if (trace_.instructions.empty()) input_.Warn(0, "the trace holds no instructions");
 
+    NumberSteps();
     trace_.num_storages = static_cast<uint32_t>(objects_.size());
     trace_.storage_bytes.resize(objects_.size());
     trace_.storage_names = std::move(objects_).Texts();
@@ -135,12 +138,41 @@ class NativeReader {
     }
     if (instruction.group != kNone) instruction.collective = true;
     instruction.step = static_cast<uint32_t>(fields.Count("step", kNone - 1).value_or(kNone));
+    if (const auto error = LaterKey<std::string_view>(fields, "error")) {
+      instruction.error = names_.Number(*error);
+    }
+    instruction.peer =
+        std::min<uint64_t>(LaterKey<uint64_t>(fields, "peer").value_or(kNone), kNone);
     instruction.duration_us = fields.Duration("duration_us");
     for (const auto& [key, member] : kTimeFields) instruction.times.*member = fields.Time(key);
     accesses_.clear();
     for (const Use use : kUseOrder) ReadOperands(fields, use);
     instruction.accesses = accesses_;
     instruction.supplement = supplements_.Add({ReadInputs(fields), ReadAttributes(fields)});
+  }
+
+  // Release 0.1 ignored these keys, so a file may use them for values of any other type.
+  template <class T>
+  static std::optional<T> LaterKey(NativeFields& fields, std::string_view key) {
+    const std::optional<simdjson::dom::element> json = fields.Any(key);
+    if (T value{}; json && json->get(value) == simdjson::SUCCESS) return value;
+    return std::nullopt;
+  }
+
+  // A step's range is written when it ends, which may be long after its instructions.
+  void NumberSteps() {
+    std::vector<const Span*> steps;
+    for (const Span& span : trace_.spans) {
+      if (ProfilerStepNumber(span.name)) steps.push_back(&span);
+    }
+    std::ranges::sort(steps, {}, &Span::start_us);
+    for (Instruction& each : trace_.instructions) {
+      if (each.step != kNone || !each.times.submit) continue;
+      const auto next = std::ranges::upper_bound(steps, *each.times.submit, {}, &Span::start_us);
+      if (next != steps.begin() && *each.times.submit < next[-1]->end_us) {
+        each.step = *ProfilerStepNumber(next[-1]->name);
+      }
+    }
   }
 
   static Kind KindNamed(std::string_view name, NativeFields& fields) {
@@ -241,6 +273,9 @@ class NativeReader {
                  .thread = fields.Integer("thread").value_or(0),
                  .start_us = fields.Time("start_us").value_or(0),
                  .end_us = fields.Time("end_us").value_or(0)};
+    const auto* role =
+        std::ranges::find(kRoleNames, LaterKey<std::string_view>(fields, "role").value_or(""));
+    if (role != kRoleNames.end()) span.role = static_cast<Span::Role>(role - kRoleNames.begin());
     if (span.end_us < span.start_us) {
       fields.Fail("end_us",
                   fmt::format("({}) is before \"start_us\" ({})", span.end_us, span.start_us));

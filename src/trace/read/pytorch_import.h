@@ -3,6 +3,7 @@
 #include <compare>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -51,11 +52,17 @@ class PyTorchImport {
     uint64_t id;
     uint64_t line;
     uint64_t record_id;
-    uint64_t shapes;
+    uint32_t shapes;
     uint32_t name;
+    uint32_t schema;  // In `schema_texts_`.
     uint32_t group;
+    uint32_t peer;
     bool collective;
     bool fits_schema;
+    bool has_cut_list = false;
+    bool is_sparse_view = false;  // Its output operand is another address of its input operand.
+    bool is_wrapped = false;      // Its operands are those of the operators within it.
+    bool uses_host_memory = false;
     std::vector<Operand> operands;  // An output among them is fresh.
     std::unique_ptr<Supplement> supplement;
   };
@@ -65,15 +72,20 @@ class PyTorchImport {
     uint64_t collective_end = 0;      // One more than the largest id of a c10d operator so far.
     uint64_t group_id = 0;            // Of the latest label that named a process group.
     uint32_t group = kNone;
+    uint64_t subclass_id = 0;  // Of the latest call into a tensor subclass.
   };
 
   void AddOperator(const PyTorchNode& node, uint64_t line);
   const OperatorSchema& SchemaOf(const PyTorchNode& node, uint32_t name);
   std::vector<Operand> Operands(const PyTorchNode& node, const OperatorSchema& schema);
+  static bool CallsItselfOnOtherTensors(const Operator& op, std::span<const Operator> inner);
+  static std::vector<Operand> OperandsOfAll(std::span<const Operator> inner);
+  static void AddUndeclaredWrites(Operator& op, std::span<const Operator> inner);
   static void Merge(std::vector<Operand>& operands);
 
   std::vector<Operator*> SortedOperators();
   static void AssignStorages(const std::vector<Operator*>& operators, Trace& trace);
+  void OrderAroundCutLists(const std::vector<Operator*>& operators, Trace& trace);
   void DescribeRun(const std::vector<Operator*>& operators, const Trace& trace, PyTorchRun& run);
 
   Input& input_;

@@ -1,6 +1,6 @@
 #include "trace/read/pytorch_node.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <limits>
@@ -38,11 +38,15 @@ bool Get(const std::optional<element>& field, T& out) {
   return field.has_value() && field->get(out) == SUCCESS;
 }
 
+bool Get(const std::optional<element>& field, uint64_t& out) {
+  return field.has_value() && GetWhole(*field, out);
+}
+
 // Ids are only compared, so a negative one may wrap around.
 bool GetInteger(const std::optional<element>& field, uint64_t& out) {
   if (Get(field, out)) return true;
   int64_t negative = 0;
-  if (!Get(field, negative)) return false;
+  if (!field.has_value() || !GetWhole(*field, negative)) return false;
   out = static_cast<uint64_t>(negative);
   return true;
 }
@@ -134,11 +138,28 @@ struct ArgumentJson {
   std::optional<element> shape, strides;
 };
 
-bool AddTensor(const ArgumentJson& json, uint32_t argument, std::vector<NodeTensor>& tensors) {
+bool HasEmptyDimension(std::optional<element> shape) {
+  ListCursor sizes(shape);
+  while (const std::optional<element> dimension = sizes.Next()) {
+    if (uint64_t size = 0; Get(dimension, size) && size == 0) return true;
+  }
+  return false;
+}
+
+// Returns false if the value is not a tensor. Otherwise takes its element type from `type`.
+bool AddTensor(const ArgumentJson& json, uint32_t argument, std::string_view& type,
+               std::vector<NodeTensor>& tensors) {
   const std::optional<TensorValue> tensor = DecodeTensor(json.value);
   if (!tensor.has_value()) return false;
-  // Storage 0 is an undefined tensor, and all empty tensors may share one id.
-  if (tensor->storage == 0 || tensor->elements == 0) return true;
+  const std::string_view element_type = TakeElementType(type);
+  if (tensor->storage == 0) {
+    const bool defined = !element_type.empty() && !element_type.starts_with("nullptr");
+    if (defined && !HasEmptyDimension(json.shape)) {
+      tensors.push_back({argument, tensor->id, kNoStorageDevice, 0, 0, /*bounded=*/false});
+    }
+    return true;
+  }
+  if (tensor->elements == 0) return true;  // All empty tensors may share one storage id.
   const std::optional<uint64_t> extent = Extent(tensor->elements, json.shape, json.strides);
   const uint64_t begin = OffsetInBytes(*tensor, 0);
   const uint64_t end = OffsetInBytes(*tensor, extent.value_or(tensor->elements));
@@ -147,14 +168,17 @@ bool AddTensor(const ArgumentJson& json, uint32_t argument, std::vector<NodeTens
   return true;
 }
 
-void AddTensorsAtAnyDepth(const ArgumentJson& json, uint32_t argument,
-                          std::vector<NodeTensor>& tensors) {
+void AddTensorsAtAnyDepth(const ArgumentJson& json, uint32_t argument, std::string_view& type,
+                          NodeArguments& out) {
+  // PyTorch writes this many entries of a longer list, and does not say that there were more.
+  constexpr size_t kLongestList = 4097;
   array list;
-  if (AddTensor(json, argument, tensors) || json.value.get(list) != SUCCESS) return;
+  if (AddTensor(json, argument, type, out.tensors) || json.value.get(list) != SUCCESS) return;
+  if (list.size() == kLongestList) out.has_cut_list = true;
   ListCursor shapes(json.shape);
   ListCursor strides(json.strides);
   for (const element item : list) {
-    AddTensorsAtAnyDepth({item, shapes.Next(), strides.Next()}, argument, tensors);
+    AddTensorsAtAnyDepth({item, shapes.Next(), strides.Next()}, argument, type, out);
   }
 }
 
@@ -165,6 +189,7 @@ absl::Status DecodeArguments(std::string_view key, const ArgumentFields& fields,
   }
   out.tensors.clear();
   out.is_false.clear();
+  out.has_cut_list = false;
   out.shapes = fields.shapes;
   out.has_strides = fields.strides.has_value();
   auto next_type = out.types.begin();
@@ -178,13 +203,13 @@ absl::Status DecodeArguments(std::string_view key, const ArgumentFields& fields,
     if ((*next_type).get(type) != SUCCESS) return Wanted(key, "a list with types that are strings");
     ++next_type;
     if (type.starts_with("Tensor(")) {
-      if (!AddTensor(json, position, out.tensors)) {
+      if (!AddTensor(json, position, type, out.tensors)) {
         return absl::InvalidArgumentError(fmt::format(
             "{}[{}] is not a tensor of the form [id, storage, offset, elements, size, device]", key,
             position));
       }
     } else if (type.find("Tensor") != std::string_view::npos) {
-      AddTensorsAtAnyDepth(json, position, out.tensors);
+      AddTensorsAtAnyDepth(json, position, type, out);
     }
     bool flag = true;
     out.is_false.push_back(value.get(flag) == SUCCESS && !flag);
@@ -224,6 +249,8 @@ absl::Status Decode(element json, PyTorchNode& node) {
   if (!node.is_operator) {
     if (node.name == "record_param_comms" && GetInteger(fields.tid, node.thread)) {
       node.group = GroupOfComms(fields);
+    } else if (node.name == kSubclassLabel && !GetInteger(fields.tid, node.thread)) {
+      return Wanted("tid", "a whole number");
     }
     return absl::OkStatus();
   }
@@ -246,7 +273,17 @@ std::optional<TensorValue> DecodeTensor(element json) {
   }
   std::string_view device;
   if ((*part).get(device) != SUCCESS) return std::nullopt;
-  return TensorValue{numbers[1], numbers[2], numbers[3], numbers[4], device};
+  return TensorValue{numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], device};
+}
+
+std::string_view TakeElementType(std::string_view& type) {
+  constexpr std::string_view kOpen = "Tensor(";
+  const size_t open = type.find(kOpen);
+  const size_t close = type.find(')', open);
+  if (close == std::string_view::npos) return type = {};
+  const std::string_view element_type = type.substr(0, close).substr(open + kOpen.size());
+  type.remove_prefix(close + 1);
+  return element_type;
 }
 
 absl::Status DecodeNode(element json, PyTorchNode& node) {

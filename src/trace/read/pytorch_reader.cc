@@ -1,6 +1,6 @@
 #include "trace/read/pytorch_reader.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <charconv>

@@ -11,6 +11,11 @@ constexpr std::array<std::string_view, 9> kMetadataOnly = {
     "aten::transpose_",    "aten::squeeze_",       "aten::unsqueeze_",
     "aten::as_strided_",   "aten::requires_grad_", "aten::set_"};
 
+constexpr std::array<std::string_view, 10> kViewsOfSparseTensor = {
+    "aten::_values",      "aten::values",      "aten::_indices",     "aten::indices",
+    "aten::crow_indices", "aten::col_indices", "aten::ccol_indices", "aten::row_indices",
+    "aten::detach",       "aten::alias"};
+
 bool Contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
@@ -51,6 +56,7 @@ OperatorSchema::OperatorSchema(std::string_view name, std::string_view schema)
     : has_schema_(!schema.empty()),
       metadata_only_(std::find(kMetadataOnly.begin(), kMetadataOnly.end(), name) !=
                      kMetadataOnly.end()),
+      views_sparse_tensor_(std::ranges::count(kViewsOfSparseTensor, name) > 0),
       stays_within_arguments_(has_schema_ && !Contains(name, "as_strided")) {
   // Batch norm updates its running statistics without declaring it.
   const bool updates_statistics =

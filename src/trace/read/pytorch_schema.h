@@ -23,6 +23,9 @@ class OperatorSchema {
   // In place by name, but it changes only a tensor's description and touches no storage.
   bool metadata_only() const { return metadata_only_; }
 
+  // Whether, given a sparse tensor, it returns the same memory under another id.
+  bool views_sparse_tensor() const { return views_sparse_tensor_; }
+
   // Whether it touches only the elements that its tensors describe, not the rest of their storages.
   bool stays_within_arguments() const { return stays_within_arguments_; }
 
@@ -34,6 +37,7 @@ class OperatorSchema {
 
   bool has_schema_;
   bool metadata_only_;
+  bool views_sparse_tensor_;
   bool stays_within_arguments_;
   std::vector<std::string> names_;        // For each parameter.
   std::vector<Mutation> mutation_;        // For each parameter.

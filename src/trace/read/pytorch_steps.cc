@@ -1,19 +1,10 @@
 #include "trace/read/pytorch_steps.h"
 
 #include <algorithm>
-#include <charconv>
+
+#include "trace/rank_profile.h"
 
 namespace eagervm::trace {
-
-std::optional<uint32_t> ProfilerStepNumber(std::string_view label) {
-  constexpr std::string_view kPrefix = "ProfilerStep#";
-  if (!label.starts_with(kPrefix)) return std::nullopt;
-  const char* const end = label.data() + label.size();
-  uint32_t number = 0;
-  const auto [stop, error] = std::from_chars(label.data() + kPrefix.size(), end, number);
-  if (error != std::errc() || stop != end || number == kNone) return std::nullopt;
-  return number;
-}
 
 void PyTorchSteps::AddLabel(std::string_view name, uint64_t id, uint64_t last_id) {
   if (const std::optional<uint32_t> number = ProfilerStepNumber(name)) {
@@ -38,6 +29,12 @@ std::vector<uint32_t> PyTorchSteps::ProfilerSteps() const {
   numbers.reserve(profiler_.size());
   for (const Label& label : profiler_) numbers.push_back(label.number);
   return numbers;
+}
+
+std::optional<std::pair<uint64_t, uint64_t>> PyTorchSteps::IdsOfStepAround(uint64_t id) const {
+  const auto next = std::ranges::lower_bound(profiler_, id, {}, &Label::id);
+  if (next == profiler_.begin() || id > next[-1].last_id) return std::nullopt;
+  return std::pair(next[-1].id, next[-1].last_id);
 }
 
 void PyTorchSteps::AssignByProfiler(std::span<const uint64_t> ids,

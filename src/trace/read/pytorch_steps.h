@@ -4,14 +4,12 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "trace/trace.h"
 
 namespace eagervm::trace {
-
-// The N of "ProfilerStep#N".
-std::optional<uint32_t> ProfilerStepNumber(std::string_view label);
 
 // Divides an execution trace into training steps, by its labels. Not thread-safe.
 class PyTorchSteps {
@@ -23,6 +21,8 @@ class PyTorchSteps {
   void Assign(std::span<const uint64_t> ids, std::span<Instruction> instructions);
 
   std::vector<uint32_t> ProfilerSteps() const;
+  // After Assign: the first and last id of the profiler's step that holds `id`.
+  std::optional<std::pair<uint64_t, uint64_t>> IdsOfStepAround(uint64_t id) const;
 
  private:
   struct Label {

@@ -1,6 +1,6 @@
 #include "trace/read/pytorch_supplement.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <optional>
 #include <set>
@@ -13,18 +13,6 @@
 namespace eagervm::trace {
 namespace {
 
-// Removes the first "Tensor(float)" from a type such as "GenericList[Tensor(float),Tensor(int)]",
-// and gives its "float". Empty if there is none.
-std::optional<std::string_view> TakeElementType(std::string_view& type) {
-  constexpr std::string_view kOpen = "Tensor(";
-  const size_t open = type.find(kOpen);
-  const size_t close = type.find(')', open);
-  if (close == std::string_view::npos) return std::nullopt;
-  const std::string_view element = type.substr(0, close).substr(open + kOpen.size());
-  type.remove_prefix(close + 1);
-  return element;
-}
-
 // `index` counts the tensors of a list, and is empty for an argument that is one tensor.
 void AddInputs(std::string_view name, simdjson::dom::element value,
                std::optional<simdjson::dom::element> shape, std::string_view& type,
@@ -33,7 +21,7 @@ void AddInputs(std::string_view name, simdjson::dom::element value,
   if (value.get(list) != simdjson::SUCCESS) return;
   if (const std::optional<TensorValue> tensor = DecodeTensor(value)) {
     Supplement::Input input = {index ? fmt::format("{}[{}]", name, (*index)++) : std::string(name),
-                               std::string(TakeElementType(type).value_or("")),
+                               std::string(TakeElementType(type)),
                                {}};
     if (!shape || !GetWholeList(*shape, input.shape)) input.shape.clear();
     if (tensor->storage != 0 || !input.shape.empty()) supplement.inputs.push_back(std::move(input));

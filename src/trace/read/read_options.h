@@ -1,18 +1,31 @@
 #pragma once
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <string>
 
+#include "trace/native_format.h"
+
 namespace eagervm::trace {
 
-// Input past a limit is refused with ResourceExhausted. docs/trace-format.md states the defaults.
+// How many records of a native trace fit in this machine's memory, at about 250 bytes each.
+inline uint64_t RecordsThatFitInMemory() {
+  const uint64_t bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  return std::min<uint64_t>(bytes / 250, kNone / 2);
+}
+
+// Input past a limit is refused with ResourceExhausted. docs/trace-format.md states the defaults,
+// which admit every file that our writers make and that fits in memory.
 struct Limits {
   // After decompression. A training step of a ResNet takes 4 MB.
-  uint64_t max_bytes = uint64_t{16} << 30;
-  // Real traces compress about 30 to 1. This stops a gzip bomb long before `max_bytes` would.
-  uint64_t max_expansion = 100;
+  uint64_t max_bytes = uint64_t{1024} << 30;
+  // This stops a gzip bomb, which expands up to 1,032 times, long before `max_bytes` would. Real
+  // traces expand about 30 times, and no text more than 230 times at the level that Output uses.
+  uint64_t max_expansion = 256;
   // Up to this size any expansion is allowed, since it costs a fraction of a second. A file that
   // is on course to pass it, and to expand too much, is refused at an eighth of it.
   uint64_t expansion_grace_bytes = uint64_t{128} << 20;
@@ -20,9 +33,11 @@ struct Limits {
   // This bounds the reader's memory, so the lines of PyTorch's files may be of any length.
   size_t max_value_bytes = size_t{16} << 20;
   // One line of a native trace. An optimizer's update of 300 tensors takes 20 KB.
-  size_t max_line_bytes = size_t{16} << 20;
-  // The lines of a native trace after its header. Each instruction takes about 250 bytes of memory.
-  uint64_t max_records = 50'000'000;
+  size_t max_line_bytes = kMaxNativeLineBytes;
+  // The lines of a native trace after its header.
+  uint64_t max_records = RecordsThatFitInMemory();
+  // The events that are kept of a profile. With its analysis, each takes about as much as a record.
+  uint64_t max_events = RecordsThatFitInMemory();
   // Arrays and objects within one node or line. Real nodes reach 6.
   int max_depth = 64;
 };

@@ -13,9 +13,19 @@ foreach devices, ranks : {'11': '2', '111': '3', '1111': '4', '22': '2'}
     env: {'EAGERVM_TEST_DEVICES': devices}, timeout: 300)
 endforeach
 
+comm_mpi_program = executable('comm_mpi_program', 'exiting.cc', 'network.cc', 'program.cc',
+  dependencies: [test_dep, mpi_dep])
+
+comm_mpirun_tcp = find_program('mpirun_tcp')
+test('comm-mpi-tcp', comm_mpirun_tcp,
+  args: ['3', comm_mpi_test, '--warn', 'NoAssertions', '[collectives],[global],[peers]'],
+  env: {'EAGERVM_TEST_DEVICES': '111'}, timeout: 300)
+# Open MPI's TCP, unlike its shared memory as the other tests use it, overruns a short receive.
+test('comm-mpi-tcp-lengths', comm_mpirun_tcp, args: ['2', comm_mpi_program, 'wrong-lengths'],
+  timeout: 120)
+test('comm-mpi-tcp-cut', find_program('cut_test'), args: comm_mpi_program, timeout: 120)
+
 if build_tools
-  comm_mpi_program = executable('comm_mpi_program', 'program.cc',
-    dependencies: mpi_dep)
   test('comm-mpi-processes',
     executable('comm_mpi_process_test', 'process_test.cc',
       cpp_args: ['-DEAGERVM_MPIRUN="@0@"'.format(comm_mpirun.full_path()),

@@ -37,25 +37,83 @@ TEST_CASE("a null communicator, one thread and a finalised MPI are refused", "[m
 }
 
 TEST_CASE("mpirun ends when a rank is killed or exits with an error", "[mpi]") {
-  CHECK(Launch(2, "killed").status == 128 + 9);
+  // Open MPI adds 128 to the signal's number, and MPICH does not.
+  CHECK(Launch(2, "killed").status % 128 == 9);
   CHECK(Launch(2, "exits").status == 3);
 }
 
 TEST_CASE("a rank that leaves without its collective gives the other a timeout", "[mpi]") {
   ExpectSuccess(Launch(2, "absent"),
-                {"all_reduce #1 of group {0/cpu:0, 1/cpu:0}: timed out waiting for rank 1"});
+                {"all_reduce_ #1 of group {0/cpu:0, 1/cpu:0}: timed out waiting for rank 1"});
 }
 
-TEST_CASE("a transfer that cannot be taken back times out, and the job ends", "[mpi]") {
+TEST_CASE("a rank that comes after its peer has given up gets an error, and the job ends",
+          "[mpi]") {
   const ToolResult result = Launch(2, "late");
-  ExpectContains(result.out, "timed out waiting for rank 1");
-  ExpectContains(result.out, "timed out waiting for rank 0");
+  ExpectContains(result.out, "}: timed out waiting for rank 1");
+  ExpectContains(result.out, "}: rank 0 failed: timed out waiting for rank 1");
 }
 
 TEST_CASE("AddTo times out if a rank never calls it", "[mpi]") {
   const ToolResult result = Launch(2, "never-joins");
   CHECK(result.status == 4);
   ExpectContains(result.out, "DEADLINE_EXCEEDED: mpi::AddTo");
+}
+
+TEST_CASE("a queued broadcast is delivered however the process ends", "[mpi]") {
+  const char* program = GENERATE("global-context", "exit-with-context", "exit-on-another-thread",
+                                 "joined-on-another-thread", "finalize-with-context");
+  INFO(program);
+  ExpectSuccess(Launch(2, program), {"rank 1 got 7"});
+}
+
+TEST_CASE("the destructor of a global may call a collective", "[mpi]") {
+  ExpectSuccess(Launch(2, "collective-in-destructor"), {"rank 0 of 2 has 3", "rank 1 of 2 has 3"});
+}
+
+TEST_CASE("ranks may exit while other threads keep calling collectives", "[mpi]") {
+  const ToolResult result = Launch(2, "exit-during-collectives");
+  ExpectSuccess(result, {"rank 0 exits", "rank 1 exits"});
+  CHECK(result.out.find("wrong") == std::string::npos);
+  const ToolResult failed = Launch(2, "fail-during-collectives");
+  INFO(failed.err);
+  CHECK(failed.status == 3);
+}
+
+TEST_CASE("a step may exit the process", "[mpi]") {
+  ExpectSuccess(Launch(2, "exit-in-step"), {"rank 0 of 2 has 3", "rank 1 of 2 has 3"});
+}
+
+TEST_CASE("a child that is forked during a transfer leaves its parent's MPI alone", "[mpi]") {
+  ExpectSuccess(Launch(2, "forks"), {"10 of 10 children were refused and exited",
+                                     "rank 0 of 2 has 3", "rank 1 of 2 has 3"});
+}
+
+TEST_CASE("a wait for a rank that has left ends long before its timeout", "[mpi]") {
+  ExpectSuccess(Launch(2, GENERATE("peer-destroys-context", "peer-exits")), {"rank 1 has left"});
+}
+
+TEST_CASE("a message of the wrong length is an error, and the network goes on", "[mpi]") {
+  ExpectSuccess(Launch(2, "wrong-lengths"),
+                {"DATA_LOSS: rank 0 sent 0 bytes where 8 were expected",
+                 "DATA_LOSS: rank 0 sent 4 bytes where 8 were expected",
+                 "DATA_LOSS: rank 0 sent 9 bytes where 8 were expected",
+                 "DATA_LOSS: rank 0 sent 100000 bytes where 900000 were expected",
+                 "DATA_LOSS: rank 0 sent 900000 bytes where 100000 were expected", "8 for 8: OK"});
+}
+
+TEST_CASE("a transfer that cannot be taken back stops its network", "[mpi]") {
+  ExpectSuccess(Launch(2, "unreceived-transfer"),
+                {"timed out waiting for rank 1", "a transfer was left unfinished"});
+}
+
+TEST_CASE("a network that has ended frees its communicator, and leaves no message", "[mpi]") {
+  ExpectSuccess(Launch(2, "many-networks"),
+                {"0 of 50 messages were stale", "few copies are left", "0 copies outlive MPI"});
+}
+
+TEST_CASE("joining does not call MPI while another network does", "[mpi]") {
+  ExpectSuccess(Launch(2, "joins-during-exchange"), {"rank 0 saw 0 calls overlap"});
 }
 
 }  // namespace

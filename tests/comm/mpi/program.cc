@@ -1,17 +1,13 @@
-// The embedders that process_test.cc launches. Each prints what it has seen.
-#include <eagervm/comm.h>
-#include <eagervm/mpi.h>
+// The program that process_test.cc launches, and its embedders that join and fail.
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <map>
 
-namespace eagervm {
-namespace {
+#include "embedder.h"
 
-using namespace std::chrono_literals;
+namespace eagervm::testing {
 
 void Say(const std::string& text) {
   std::printf("%s\n", text.c_str());
@@ -22,8 +18,7 @@ void Say(const absl::Status& status) {
   Say(status.ToString(absl::StatusToStringMode::kWithNoExtraData));
 }
 
-std::unique_ptr<Context> Join(MPI_Comm comm = MPI_COMM_WORLD,
-                              std::chrono::milliseconds timeout = 10min) {
+std::unique_ptr<Context> Join(MPI_Comm comm, std::chrono::milliseconds timeout) {
   ContextOptions options;
   ThrowIfError(mpi::AddTo(options, comm));
   options.comm.timeout = timeout;
@@ -36,7 +31,6 @@ int WorldRank() {
   return rank;
 }
 
-// Prints the sum of the world ranks plus one, over the Context's ranks.
 void AllReduce(Context& context) {
   const Tensor x = ops::Full(context, {100000}, WorldRank() + 1, {DType::kI32}).value();
   ThrowIfError(ops::AllReduceInPlace({x}, Group::OfAllRanks(context).value()));
@@ -46,12 +40,16 @@ void AllReduce(Context& context) {
       " has " + std::to_string(sums->back()));
 }
 
-void Initialize(int level) { MPI_Init_thread(nullptr, nullptr, level, &level); }
+void InitializeMpi(int level) { MPI_Init_thread(nullptr, nullptr, level, &level); }
+
+namespace {
+
+using namespace std::chrono_literals;
 
 void Plain() { AllReduce(*Join()); }
 
 void OwnInitialisation() {
-  Initialize(MPI_THREAD_SERIALIZED);
+  InitializeMpi(MPI_THREAD_SERIALIZED);
   // A message of the embedder's that is open throughout, and would match any tag.
   int received = 0;
   const int sent = 7;
@@ -66,7 +64,7 @@ void OwnInitialisation() {
 }
 
 void OwnCommunicator() {
-  Initialize(MPI_THREAD_MULTIPLE);
+  InitializeMpi(MPI_THREAD_MULTIPLE);
   MPI_Comm part = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, WorldRank() % 2, -WorldRank(), &part);
   const std::unique_ptr<Context> context = Join(part);
@@ -77,7 +75,7 @@ void OwnCommunicator() {
 }
 
 void Refusals() {
-  Initialize(MPI_THREAD_FUNNELED);
+  InitializeMpi(MPI_THREAD_FUNNELED);
   ContextOptions options;
   Say(mpi::AddTo(options, MPI_COMM_NULL));
   Say(mpi::AddTo(options));
@@ -102,7 +100,7 @@ void Absent() {
   if (WorldRank() == 0) AllReduce(*context);
 }
 
-// The late rank finds the greeting of one that has given up, and its data is never received.
+// The late rank learns that its peer has given up, and its own last word is never received.
 void Late() {
   const std::unique_ptr<Context> context = Join(MPI_COMM_WORLD, 50ms);
   if (WorldRank() == 1) MPI_Barrier(MPI_COMM_WORLD);
@@ -111,7 +109,7 @@ void Late() {
 }
 
 void NeverJoins() {
-  Initialize(MPI_THREAD_MULTIPLE);
+  InitializeMpi(MPI_THREAD_MULTIPLE);
   if (WorldRank() == 1) pause();
   ContextOptions options = {.comm = {.timeout = 50ms}};
   Say(mpi::AddTo(options));
@@ -119,18 +117,20 @@ void NeverJoins() {
 }
 
 }  // namespace
-}  // namespace eagervm
+}  // namespace eagervm::testing
 
 int main(int argc, char** argv) {
-  using namespace eagervm;
-  const std::map<std::string, void (*)()> programs = {{"plain", Plain},
-                                                      {"own-initialisation", OwnInitialisation},
-                                                      {"own-communicator", OwnCommunicator},
-                                                      {"refusals", Refusals},
-                                                      {"killed", Killed},
-                                                      {"exits", Exits},
-                                                      {"absent", Absent},
-                                                      {"late", Late},
-                                                      {"never-joins", NeverJoins}};
-  programs.at(argc == 2 ? argv[1] : "")();
+  using namespace eagervm::testing;
+  Embedders embedders = {{"plain", Plain},
+                         {"own-initialisation", OwnInitialisation},
+                         {"own-communicator", OwnCommunicator},
+                         {"refusals", Refusals},
+                         {"killed", Killed},
+                         {"exits", Exits},
+                         {"absent", Absent},
+                         {"late", Late},
+                         {"never-joins", NeverJoins}};
+  embedders.merge(ExitingEmbedders());
+  embedders.merge(NetworkEmbedders());
+  embedders.at(argc == 2 ? argv[1] : "")();
 }

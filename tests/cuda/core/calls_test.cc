@@ -2,12 +2,17 @@
 // can show these.
 #include <eagervm/profiler.h>
 
+#include <thread>
+
+#include "backend/cuda/process.h"
 #include "cuda/core/cuda_rig.h"
 #include "cuda/core/timing.h"
 #include "cuda/sim/sim.h"
 
 namespace eagervm::testing {
 namespace {
+
+absl::Status AskForFlag() { return cuda::FailureFlag(absl::DataLossError("unused")).status(); }
 
 TEST_CASE_METHOD(CudaRig, "a batch has one event, and one more where something waits", "[calls]") {
   const bool waited_for = GENERATE(false, true);
@@ -118,12 +123,45 @@ TEST_CASE_METHOD(CudaRig, "no launching thread waits for the device", "[calls]")
   Sync();
 }
 
-TEST_CASE_METHOD(CudaRig, "work on one GPU makes no other current", "[calls]") {
-  // A real cudaSetDevice creates a context, which takes hundreds of megabytes.
-  const int before = sim::Calls("cudaGetDevice");
-  Run(far, {}, OnDevice(kNothing));
+TEST_CASE("work on one GPU makes no context on another", "[calls]") {
+  {
+    const Rig rig(WithCuda());
+    const Stream one = rig.NewStream(Device::Cuda(1)), other = rig.NewStream(Device::Cuda(1));
+    ExpectOk(rig.vm->StartProfiler(kSmallProfile));
+    rig.Run(one, {.writes = {rig.x}}, AskForFlag);
+    rig.Run(other, {.reads = {rig.x}, .writes = {rig.y}}, OnDevice(kNothing));
+    rig.Run(rig.a, {.reads = {rig.y}}, kNothing);
+    rig.Sync();
+    ExpectOk(rig.vm->StopProfiler().status());
+  }
+  CHECK(sim::HasContext(1));
+  CHECK_FALSE(sim::HasContext(0));
+}
+
+TEST_CASE_METHOD(CudaRig, "a released stream finishes its work and leaves nothing", "[calls]") {
+  const auto serve = [&] {
+    const Stream stream = NewStream(Device::Cuda(0));
+    Run(stream, {.writes = {x}}, OnDevice(log("ran")));
+    Run(stream, {}, AskForFlag);
+    ExpectOk(vm->ReleaseStream(stream));
+  };
+  for (int i = 0; i < 3; ++i) serve();
   Sync();
-  CHECK(sim::Calls("cudaGetDevice") == before);  // So nothing was saved, to be restored.
+  ExpectLog("ran ran ran");
+  AwaitTrue([] { return sim::Count().streams == 3 && sim::Count().events == 0; });
+}
+
+TEST_CASE_METHOD(CudaRig, "ending one Vm does not wait for another's work", "[calls]") {
+  const Gate gate = Stall(p);
+  for (int i = 0; i < 3; ++i) {
+    const CudaRig other;
+    other.Run(other.p, {}, AskForFlag);
+    other.Sync();
+  }
+  CHECK(sim::Calls("cudaHostAlloc") == 1);
+  gate.Open();
+  vm.reset();
+  CHECK(sim::Count().pinned_bytes == 0);
 }
 
 TEST_CASE_METHOD(CudaRig, "a failed call fails its instruction alone", "[calls]") {
@@ -155,13 +193,14 @@ TEST_CASE_METHOD(CudaRig, "after a failed event wait the host keeps the order", 
 }
 
 TEST_CASE_METHOD(CudaRig, "a failure to make a stream or a flag is returned", "[calls]") {
-  sim::FailCall("cudaStreamCreateWithFlags", cudaErrorMemoryAllocation);
+  for (int nth = 1; nth <= 8; ++nth) {  // The Vm tries again after its pending releases.
+    sim::FailCall("cudaStreamCreateWithFlags", cudaErrorMemoryAllocation, nth);
+  }
   ExpectCode(vm->NewStream(Device::Cuda(1)).status(), Code::kResourceExhausted);
   CHECK(cudaGetLastError() == cudaSuccess);
   sim::FailCall("cudaHostAlloc", cudaErrorMemoryAllocation);
-  const auto ask = [] { return cuda::FailureFlag(absl::DataLossError("unused")).status(); };
-  Run(p, {.writes = {x}}, ask);
-  Run(p, {.writes = {y}}, ask);
+  Run(p, {.writes = {x}}, AskForFlag);
+  Run(p, {.writes = {y}}, AskForFlag);
   ExpectOk(vm->Wait(y));
   ExpectCode(vm->Synchronize(), Code::kResourceExhausted);
 }
@@ -197,6 +236,21 @@ TEST_CASE("a missing driver or GPU is explained in one line", "[calls]") {
   ExpectCode(why(0), Code::kUnavailable);
   rig.Run(rig.a, {}, kNothing);
   rig.Sync();
+}
+
+TEST_CASE_METHOD(CudaRig, "the drain at exit ends only when work stops finishing", "[calls]") {
+  constexpr int kSteps = 300;  // Together they take longer than the drain's patience.
+  std::atomic<int> finished = 0;
+  for (int i = 0; i < kSteps; ++i) {
+    Run(a, {.writes = {x}}, [] { std::this_thread::sleep_for(std::chrono::milliseconds(5)); });
+    Run(p, {.writes = {x}}, OnDevice([&] { ++finished; }));
+  }
+  const Gate never = Hold(b, {.writes = {y}});
+  Run(p, {.reads = {y}}, kNothing);
+  cuda::DrainStreams(std::chrono::seconds(1));
+  CHECK(finished == kSteps);
+  never.Open();
+  Sync();
 }
 
 }  // namespace

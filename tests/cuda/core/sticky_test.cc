@@ -1,4 +1,4 @@
-// On a real GPU this needs a process to itself, so it is the only case here.
+// On a real GPU this needs a process to itself, which its tag gives it.
 #include "cuda/core/cuda_rig.h"
 
 namespace eagervm::testing {
@@ -8,7 +8,7 @@ void ExpectFault(const absl::Status& status, Site site = Site::Current()) {
   ExpectContains(std::string(status.message()), "cudaErrorIllegalAddress", site);
 }
 
-TEST_CASE_METHOD(CudaRig, "a sticky device error reaches every waiter", "[errors]") {
+TEST_CASE_METHOD(CudaRig, "a sticky device error reaches every waiter", "[sticky]") {
   const Object on_host = vm->NewObject(), later = vm->NewObject();
   Object dropped = vm->NewObject({.on_release = log("released")});
   const Gate gate = Stall(p);

@@ -14,7 +14,8 @@ std::vector<StreamFixture> StreamFixtures() {
     BlockOnDevice(cuda::StreamOf(context), std::move(work));
   };
   return {{"cuda", options, Device::Cuda(0), {}, enqueue},
-          {"dedicated", options, Device::Cuda(OtherGpu()), {.dedicated_thread = true}, enqueue}};
+          {"dedicated", options, Device::Cuda(OtherGpu()), {.dedicated_thread = true}, enqueue},
+          {"pool", options, Device::Cuda(0), {}, enqueue, 2}};
 }
 
 namespace {
@@ -46,11 +47,11 @@ cudaError_t AllocateTooMuch() {
   return cudaMalloc(&memory, size_t{1} << 46);
 }
 
-TEST_CASE("random programs equal a serial run", "[random]") {
+TEST_CASE("random programs equal a serial run", "[streams][random]") {
   RunSeeds(Gpus(), kSanitized ? 30 : 120, 1);
 }
 
-TEST_CASE("random programs of several producers equal serial runs", "[random]") {
+TEST_CASE("random programs of several producers equal serial runs", "[streams][random]") {
   RunSeeds(Gpus(), kSanitized ? 8 : 30, 3);
 }
 
@@ -60,7 +61,7 @@ TEST_CASE_METHOD(CudaRig, "launches run ahead, and the device orders them", "[or
   Run(reader, {.reads = {x}}, OnDevice(log("read")));
   AwaitLaunch(reader);
   SettleDevices();
-  ExpectTimeout(vm->Synchronize(reader, kMoment));
+  ExpectTimeout(vm->Synchronize(reader, OnceIdle()));
   gate.Open();
   Sync();
   ExpectLog("stalled read");
@@ -98,12 +99,30 @@ TEST_CASE("an adopted stream is ordered with its owner's work, and stays its own
     CHECK(seen == own);
     ExpectCode(rig.vm->NewStream(Device::Cuda(0), {.native_stream = cudaStreamPerThread}).status(),
                Code::kInvalidArgument);
-    if (OtherGpu() != 0 && CUDART_VERSION >= 12080) {
+    if (OtherGpu() != 0) {
       ExpectWhy(rig.vm->NewStream(Device::Cuda(1), {.native_stream = own}).status(),
                 "the stream to adopt is on cuda:0, not on cuda:1");
     }
   }
   CHECK(cudaStreamDestroy(own) == cudaSuccess);
+}
+
+TEST_CASE_METHOD(CudaRig, "a null handle adopts the default stream", "[streams]") {
+  cudaStream_t current = nullptr;  // As PyTorch gives it.
+  const Stream adopted = NewStream(Device::Cuda(0), {.native_stream = current});
+  const Gate gate;
+  BlockOnDevice(cudaStreamLegacy, [gate, note = log("owner")] {
+    gate();
+    note();
+  });
+  gate.AwaitArrivals();
+  Run(adopted, {}, OnDevice(log("adopted")));
+  AwaitLaunch(adopted);
+  SettleDevices();
+  ExpectTimeout(vm->Synchronize(adopted, OnceIdle()));
+  gate.Open();
+  Sync();
+  ExpectLog("owner adopted");
 }
 
 TEST_CASE_METHOD(CudaRig, "a FailureFlag fails its instruction alone", "[errors]") {
@@ -141,6 +160,27 @@ TEST_CASE_METHOD(CudaRig, "a launch after recovering from out of memory", "[erro
   ExpectLog("recovered next");
 }
 
+// Stands for a copy of the runtime that is linked into the program, as nvcc does by default.
+thread_local cudaError_t other_runtimes_error = cudaSuccess;
+cudaError_t OtherRuntime() { return std::exchange(other_runtimes_error, cudaSuccess); }
+
+TEST_CASE_METHOD(CudaRig, "a failed launch is seen in another copy of the runtime", "[errors]") {
+  const auto launch_badly = [] {
+    cuda::NoteRuntime(OtherRuntime);  // As its StreamOf would.
+    return other_runtimes_error = cudaErrorInvalidConfiguration;
+  };
+  Run(p, {.writes = {x}}, [&] { launch_badly(); });
+  Run(p, {.writes = {y}}, [&] { cuda::Check(launch_badly(), "recovered").IgnoreError(); });
+  Run(p, {.writes = {z}}, [] {
+    other_runtimes_error = cudaErrorMemoryAllocation;  // It is from before the launch.
+    cuda::NoteRuntime(OtherRuntime);
+  });
+  ExpectCode(vm->Wait(x), Code::kInvalidArgument);
+  ExpectOk(vm->Wait(y));
+  ExpectOk(vm->Wait(z));
+  ExpectCode(vm->Synchronize(), Code::kInvalidArgument);
+}
+
 TEST_CASE_METHOD(CudaRig, "a GPU that does not exist is refused", "[errors]") {
   const absl::Status status = vm->NewStream(Device::Cuda(99)).status();
   ExpectCode(status, Code::kNotFound);
@@ -154,7 +194,7 @@ TEST_CASE_METHOD(CudaRig, "a forked child is refused, and the parent goes on", "
   const Gate gate = Stall(p, {.writes = {x}});
   Run(far, {.reads = {x}}, OnDevice(log("read")));
   AwaitLaunch(far);
-  ExpectTimeout(vm->Synchronize(kMoment));
+  ExpectTimeout(vm->Synchronize(OnceIdle()));
   const pid_t child = fork();
   if (child == 0) {
     const bool refused = absl::IsFailedPrecondition(cuda::CheckDevice(0)) &&

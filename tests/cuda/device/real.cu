@@ -1,7 +1,5 @@
 // The driver runs all host functions on one thread, so one that blocks would hold up every stream.
 // Here a kernel says that its turn has come, and waits while a thread of the host does the work.
-// That needs CUDA_MODULE_LOADING=EAGER, since loading a kernel waits for those that are running,
-// and CUDA_DEVICE_MAX_CONNECTIONS=32, since streams that share a connection wait for each other.
 #include <cuda_runtime.h>
 
 #include <atomic>
@@ -15,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "backend/cuda/preload.h"
 #include "cuda/device/device.h"
 
 namespace eagervm::testing {
@@ -34,6 +33,8 @@ __global__ void AwaitHost(volatile Mailbox* mailbox, uint64_t ticket) {
   const int64_t start = clock64();
   while (mailbox->released < ticket && clock64() - start < kPatience) __nanosleep(500);
 }
+
+[[maybe_unused]] const bool kListed = cuda::ListKernel(reinterpret_cast<const void*>(&AwaitHost));
 
 // A stream has a mailbox and a thread for as long as it has work.
 class HostWork {

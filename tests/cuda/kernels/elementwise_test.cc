@@ -20,7 +20,7 @@ std::set<DType> TypesOn(Device device, const OperatorDef& def) {
 }
 
 // The plain call with positive and with negative strides, and then the one in place.
-void CompareBinary(Twins& twins, const std::string& name, DType type, Values a, Values b,
+void CompareBinary(Twins& twins, const std::string& name, DType type, Choices a, Choices b,
                    absl::Span<const NamedAttribute> attributes = {}) {
   const Dims shape = twins.AnyShape();
   const Operand first = twins.AnyView(type, twins.Broadcastable(shape), a);
@@ -52,12 +52,13 @@ TEST_CASE("arithmetic matches the CPU's exactly", "[kernels]") {
   constexpr double kDivisors[] = {1, 2, 7, 0x1p31, 0x1p63, -1, -1, -3, -0x1p63};
   Twins twins;
   for (const DType type : kNumbers) {
-    const Values divisors = type <= kF64 ? Values(kEdges) : Values(kDivisors, type == kU8 ? 5 : 9);
+    const Choices divisors =
+        type <= kF64 ? Choices(kEdges) : Choices(kDivisors, type == kU8 ? 5 : 9);
     for (int round = 0; round < kRounds; ++round) {
       for (const char* name : {"add", "sub", "mul"})
         CompareBinary(twins, name, type, kEdges, kEdges);
       CompareBinary(twins, "div", type, kEdges, divisors);
-      CompareBinary(twins, "axpy", type, kEdges, type <= kF64 ? Values(kSmall) : Values(kEdges),
+      CompareBinary(twins, "axpy", type, kEdges, type <= kF64 ? Choices(kSmall) : Choices(kEdges),
                     {{"alpha", 3}});
     }
     twins.Compare("div", {twins.Dense(type, {2000}, kEdges), twins.Dense(type, {2000}, divisors)});
@@ -66,7 +67,6 @@ TEST_CASE("arithmetic matches the CPU's exactly", "[kernels]") {
   }
 }
 
-#ifndef __FP_FAST_FMA  // Or else the CPU's compiler fuses it.
 TEST_CASE("axpy rounds its product", "[kernels]") {
   Twins twins;
   for (const DType type : kFloats) {
@@ -74,13 +74,12 @@ TEST_CASE("axpy rounds its product", "[kernels]") {
                   {{"alpha", 0.1}});
   }
 }
-#endif
 
 TEST_CASE("comparisons and where match the CPU's", "[kernels]") {
   Twins twins;
   for (int round = 0; round < kRounds; ++round) {
     const Dims shape = round == 0 ? Dims{40, 40} : twins.AnyShape();
-    const auto any = [&](DType type, Values values) {
+    const auto any = [&](DType type, Choices values) {
       return twins.AnyView(type, twins.Broadcastable(shape), values);
     };
     for (const DType type : kNumbersAndBool) {
@@ -126,6 +125,20 @@ TEST_CASE("casts, copies and fills match the CPU's", "[kernels]") {
     twins.Compare("copy_", {edges, edges});
     twins.Compare("copy_", {edges, twins.Dense(from, {1})});
   }
+}
+
+TEST_CASE("a cast to a half type rounds once", "[kernels]") {
+  const Twins twins;
+  const auto cast = [&]<class T>(T value, DType type) {
+    const Tensor x = Get(twins.context->FromHost<T>({&value, 1}, {}, Device::Cuda()));
+    return Get(ops::Cast(Get(ops::Cast(x, type)), kF64)).Item<double>().value();
+  };
+  // Each is just above a tie, and would become the tie as a float.
+  CHECK(cast(1 + 0x1p-11 + 0x1p-40, kF16) == 1 + 0x1p-10);
+  CHECK(cast(0x1p-25 + 0x1p-60, kF16) == 0x1p-24);
+  CHECK(cast(1 + 0x1p-8 + 0x1p-40, kBF16) == 1 + 0x1p-7);
+  CHECK(cast((int32_t{1} << 30) + (1 << 22) + 1, kBF16) == 0x1p30 + 0x1p23);
+  CHECK(cast((int64_t{1} << 62) + (int64_t{1} << 54) + 1, kBF16) == 0x1p62 + 0x1p55);
 }
 
 TEST_CASE("random numbers are the CPU's", "[kernels]") {

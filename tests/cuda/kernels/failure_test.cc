@@ -21,6 +21,17 @@ TEST_CASE("integer division by zero fails its own instruction alone", "[kernels]
   }
 }
 
+TEST_CASE("a division in place by zero changes no element", "[kernels]") {
+  Twins twins;
+  const Tensor x = twins.Dense(kI32, {1000}, {6}).view.gpu;
+  const Tensor divisors = twins.Dense(kI32, {1000}, {2}).view.gpu;
+  ExpectOk(ops::FillInPlace(Get(divisors.Slice(0, 500, 501)), 0));
+  ExpectOk(ops::DivInPlace(x, divisors));
+  ExpectCode(twins.context->vm().Synchronize(), Code::kInvalidArgument);
+  ExpectOk(twins.context->vm().ClearError(x.object()));
+  CHECK((x.Read<int32_t>().value() == std::vector<int32_t>(1000, 6)));
+}
+
 TEST_CASE("a label out of range fails the loss and the gradient", "[kernels]") {
   Twins twins;
   const Tensor logits = twins.Dense(kF32, {50, 3}).view.gpu;

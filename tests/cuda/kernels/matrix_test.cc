@@ -10,7 +10,7 @@ TEST_CASE("matmul of any views matches the CPU's", "[kernels]") {
   Twins twins;
   const auto size = [&] { return kSizes[twins.Below(std::ssize(kSizes))]; };
   for (const DType type : {kF32, kF64, kI32, kI64}) {
-    const Values values = type <= kF64 ? Values(kSmall) : Values(kEdges);
+    const Choices values = type <= kF64 ? Choices(kSmall) : Choices(kEdges);
     for (int round = 0; round < 50; ++round) {
       const int64_t m = size(), k = size(), n = size();
       twins.Compare(round % 5 == 0 ? "reversed_matmul" : "matmul",

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backend/cuda/kernels/tuning.h"
 #include "twins.h"
 
 namespace eagervm::testing {
@@ -30,7 +31,8 @@ TEST_CASE("reductions over any axes of any view match the CPU's", "[kernels]") {
       for (int axis = 0; axis < std::ssize(shape); ++axis) {
         if (twins.Below(2) == 0) axes.push_back(axis - twins.Below(2) * std::ssize(shape));
       }
-      const Operand x = twins.AnyView(type, shape, type <= kF64 ? Values(kSmall) : Values(kEdges));
+      const Operand x =
+          twins.AnyView(type, shape, type <= kF64 ? Choices(kSmall) : Choices(kEdges));
       CompareReductions(twins, x, axes, round % 3 == 0 ? "reversed_" : "");
     }
   }
@@ -51,7 +53,7 @@ TEST_CASE("reductions by threads and by blocks, in one pass and in two", "[kerne
   for (const DType type : kNumbersAndBool) {
     for (const auto& [shape, axes] : cases) {
       CompareReductions(
-          twins, twins.Dense(type, shape, type < kU8 ? Values(values) : Values(kSmall)), axes);
+          twins, twins.Dense(type, shape, type < kU8 ? Choices(values) : Choices(kSmall)), axes);
     }
   }
   for (const auto& [shape, axes] : cases) {
@@ -72,6 +74,34 @@ TEST_CASE("reductions of NaNs, infinities and the least integers", "[kernels]") 
     }
   }
   twins.Compare("sum", {twins.Dense(kF32, {9001}, {0x1p24, -0x1p24, 1})});  // Only as f64 exact.
+}
+
+TEST_CASE("the error of a sum of doubles does not grow with its length", "[kernels]") {
+  Twins twins;
+  // Each addition of such a term to a running sum would round the same way.
+  const double term = 1 + 0x1p-50;
+  const Tensor one = twins.Dense(kF64, {1, 1}, {term}).view.gpu;
+  // With these layouts one thread takes 32, 64 and 31 terms.
+  for (const Dims& shape : {Dims{1, 32}, Dims{4096, 64}, Dims{1, 31 * 256}}) {
+    const bool across = shape[0] > 1;
+    const Dims stored = across ? Dims{shape[1], shape[0]} : shape;
+    const Tensor x = Get(ops::Clone(Get(one.Expand(stored))));
+    const std::vector<double> sums = Get(ops::Sum(x, {across ? 0 : 1})).Read<double>().value();
+    CHECK(std::ranges::count(sums, term * static_cast<double>(shape[1])) == shape[0]);
+  }
+}
+
+TEST_CASE("nonzero works through a long tensor chunk by chunk", "[kernels]") {
+  constexpr int64_t kRow = cuda::kNonzeroChunk + 3;
+  const Twins twins;
+  const Tensor x = Get(ops::Full(*twins.context, {2 * kRow}, 0, {kBool, Device::Cuda()}));
+  // The second chunk has no hit, and the third is short.
+  for (const int64_t hit :
+       {int64_t{5}, cuda::kNonzeroChunk - 1, 2 * cuda::kNonzeroChunk, 2 * kRow - 1}) {
+    ExpectOk(ops::FillInPlace(Get(x.Slice(0, hit, hit + 1)), 1));
+  }
+  CHECK((Get(ops::Nonzero(Get(x.Reshape({2, kRow})))).Read<int64_t>().value() ==
+         std::vector<int64_t>{0, 5, 0, kRow - 4, 1, kRow - 6, 1, kRow - 1}));
 }
 
 TEST_CASE("nonzero matches the CPU's", "[kernels]") {

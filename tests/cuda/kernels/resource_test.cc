@@ -1,4 +1,6 @@
 // What only the simulated runtime can show: injected errors, and which calls are made.
+#include <tuple>
+
 #include "cuda/sim/sim.h"
 #include "twins.h"
 
@@ -12,11 +14,8 @@ TEST_CASE("a kernel that cannot get what it needs fails, leaks nothing and works
     Code code;
     const char* message;
   };
-  for (const Case& fault :
-       {Case{"cudaMemPoolCreate", Code::kResourceExhausted, "cudaMemPoolCreate"},
-        Case{"cudaMallocFromPoolAsync", Code::kResourceExhausted, "scratch"},
-        Case{"cudaMalloc", Code::kResourceExhausted, "cublasCreate"},
-        Case{"cublasGemm", Code::kInternal, "cublasSgemm"}}) {
+  for (const Case& fault : {Case{"cudaMalloc", Code::kResourceExhausted, "cublasCreate"},
+                            Case{"cublasGemm", Code::kInternal, "cublasSgemm"}}) {
     INFO(fault.function);
     Twins twins;
     const Operand x = twins.Dense(kF32, {4, 4});
@@ -44,6 +43,22 @@ TEST_CASE("cuBLAS takes transposed views as they are, on each device with one ha
   CHECK(sim::Calls("cublasGemm") == 4);
   CHECK(sim::Calls("cudaLaunchKernelEx") == 0);
   CHECK(sim::Calls("cudaMalloc") == 2);
+}
+
+TEST_CASE("a large product gets the workspace that Hopper wants, from the allocator", "[kernels]") {
+  for (const auto& [depth, least, most] :
+       {std::tuple<int64_t, uint64_t, uint64_t>(4, 128 << 10, 1 << 20),
+        {1 << 19, 32 << 20, 40 << 20}}) {
+    const Twins twins;
+    const Tensor x = Get(ops::Full(*twins.context, {1, depth}, 1, {kF32, Device::Cuda()}));
+    const uint64_t before = twins.context->memory_stats(Device::Cuda()).live;
+    const Tensor product = Get(ops::MatMul(x, Get(x.Transpose())));
+    CHECK(product.Item<float>().value() == static_cast<float>(depth));
+    const MemoryStats stats = twins.context->memory_stats(Device::Cuda());
+    CHECK(stats.peak_live - before >= least);
+    CHECK(stats.peak_live - before <= most);
+    CHECK(sim::Count().device_bytes == stats.live + stats.pending + stats.cached + 1);  // A handle.
+  }
 }
 
 }  // namespace

@@ -8,24 +8,34 @@
 namespace eagervm::testing {
 namespace {
 
+// Calls `function` with every axis of the inputs seen from its far end.
+template <class Args, class F>
+auto WithReversedInputs(Args args, const F& function) {
+  std::vector<TensorView> inputs(args.inputs.begin(), args.inputs.end());
+  std::vector<Dims> strides(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    TensorView& view = inputs[i];
+    if (view.numel() == 0 || view.strides.size() != view.shape.size()) continue;
+    for (int axis = 0; axis < view.rank(); ++axis) {
+      const int64_t to_last = (view.shape[axis] - 1) * view.strides[axis] * SizeOf(view.dtype);
+      if (view.data != nullptr) view.data = view.As<char>() + to_last;
+      strides[i].push_back(-view.strides[axis]);
+    }
+    view.strides = strides[i];
+  }
+  args.inputs = inputs;
+  return function(args);
+}
+
 OperatorDef Reversed(OperatorDef def) {
   def.name = "reversed_" + std::string(def.name.view());
   for (KernelDef& kernel : def.kernels) {
-    kernel.run = [run = kernel.run](KernelArgs args) {
-      std::vector<TensorView> inputs(args.inputs.begin(), args.inputs.end());
-      std::vector<Dims> strides(inputs.size());
-      for (size_t i = 0; i < inputs.size(); ++i) {
-        TensorView& view = inputs[i];
-        if (view.data == nullptr || view.numel() == 0) continue;
-        for (int axis = 0; axis < view.rank(); ++axis) {
-          view.data =
-              view.As<char>() + (view.shape[axis] - 1) * view.strides[axis] * SizeOf(view.dtype);
-          strides[i].push_back(-view.strides[axis]);
-        }
-        view.strides = strides[i];
-      }
-      args.inputs = inputs;
-      return run(args);
+    kernel.run = [run = kernel.run](const KernelArgs& args) {
+      return WithReversedInputs(args, run);
+    };
+    if (!kernel.scratch_bytes) continue;
+    kernel.scratch_bytes = [need = kernel.scratch_bytes](const OperatorArgs& args) {
+      return WithReversedInputs(args, need);
     };
   }
   return def;
@@ -33,17 +43,11 @@ OperatorDef Reversed(OperatorDef def) {
 
 std::string Describe(const Tensor& x) { return ToString(x.dtype()) + ToString(x.shape()); }
 
-std::vector<char> BytesOf(const Tensor& x) {
-  std::vector<char> bytes(x.numel() * SizeOf(x.dtype()));
-  ThrowIfError(x.ReadInto(x.dtype(), bytes.data(), x.numel()));
-  return bytes;
-}
-
 // Empty if there is none.
 std::string Difference(const Twin& twin, double tolerance) {
   if (Describe(twin.gpu) != Describe(twin.cpu))
     return Describe(twin.gpu) + " for " + Describe(twin.cpu);
-  if (BytesOf(twin.gpu) == BytesOf(twin.cpu)) return "";
+  if (BytesOf(twin.gpu).value() == BytesOf(twin.cpu).value()) return "";
   const auto widened = [](const Tensor& x) {
     return Get(ops::Cast(Get(ops::To(x, Device::Cpu())), kF64)).Read<double>().value();
   };
@@ -65,18 +69,6 @@ void Change(Twin& twin, F view) {
 
 }  // namespace
 
-Tensor Get(absl::StatusOr<Tensor> result) {
-  ThrowIfError(result.status());
-  return *std::move(result);
-}
-
-void ExpectFailure(const Tensor& x, Code code, std::string_view part, Site site) {
-  std::vector<char> bytes(x.numel() * SizeOf(x.dtype()));
-  const absl::Status status = x.ReadInto(x.dtype(), bytes.data(), x.numel());
-  ExpectCode(status, code, site);
-  ExpectContains(std::string(status.message()), part, site);
-}
-
 Twins::Twins() {
   ContextOptions options;
   cuda::AddTo(options);
@@ -97,7 +89,7 @@ Dims Twins::Broadcastable(DimSpan shape) {
   return result;
 }
 
-Operand Twins::Dense(DType type, DimSpan shape, Values values) {
+Operand Twins::Dense(DType type, DimSpan shape, Choices values) {
   std::vector<double> drawn(TensorView{nullptr, type, shape}.numel());
   for (double& value : drawn) value = values[Below(std::ssize(values))];
   const Tensor cpu = Get(ops::Cast(Get(context->FromHost<double>(drawn, shape)), type));
@@ -105,7 +97,7 @@ Operand Twins::Dense(DType type, DimSpan shape, Values values) {
   return {twin, twin};
 }
 
-Operand Twins::AnyView(DType type, DimSpan shape, Values values, bool writable) {
+Operand Twins::AnyView(DType type, DimSpan shape, Choices values, bool writable) {
   const int64_t rank = std::ssize(shape);
   if (rank == 0 || Below(4) == 0) return Dense(type, shape, values);
   const int64_t sliced = Below(rank), expanded = Below(rank), first = Below(rank),

@@ -9,7 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "support/rig.h"
+#include "cuda/tensor/reading.h"
+#include "tensor/lab.h"
 
 namespace eagervm::testing {
 
@@ -20,7 +21,7 @@ inline constexpr DType kNumbersAndBool[] = {kF32, kF64, kI32, kI64, kU8, kBool};
 inline constexpr DType kAllTypes[] = {kF32, kF64, kF16, kBF16, kI32, kI64, kU8, kBool};
 
 // Elements are drawn from one of these, and cast.
-using Values = absl::Span<const double>;
+using Choices = absl::Span<const double>;
 inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double kInf = std::numeric_limits<double>::infinity();
 // Their sums and products are exact, so the order does not matter.
@@ -28,9 +29,6 @@ inline constexpr double kSmall[] = {-8, -5.25, -3, -1, -0.5, 0, 0, 0.25, 1, 2, 3
 inline constexpr double kEdges[] = {
     kNan, kInf,  -kInf,   0,        -0.0,      1,      -1,      0.1,    -1.9,    7,    255.9, 256,
     2049, 65520, 0x3p-25, 0x1p-140, 0x1p-1070, 0x1p31, -0x1p31, 0x1p63, -0x1p63, 1e30, -1e300};
-
-Tensor Get(absl::StatusOr<Tensor> result);  // Throws an error, which ends the test.
-void ExpectFailure(const Tensor& x, Code code, std::string_view part, Site site = Site::Current());
 
 struct Twin {
   Tensor cpu, gpu;
@@ -50,9 +48,9 @@ struct Twins {
   Dims AnyShape();                    // Up to 8 axes, and sometimes empty.
   Dims Broadcastable(DimSpan shape);  // Fewer axes, and some of size 1.
 
-  Operand Dense(DType type, DimSpan shape, Values values = kSmall);
+  Operand Dense(DType type, DimSpan shape, Choices values = kSmall);
   // Perhaps transposed, with gaps and an offset, and unless `writable` perhaps expanded.
-  Operand AnyView(DType type, DimSpan shape, Values values = kSmall, bool writable = false);
+  Operand AnyView(DType type, DimSpan shape, Choices values = kSmall, bool writable = false);
 
   // Floats match within `tolerance` times the greater of 1 and their size, and NaN matches NaN. The
   // inputs' whole storage is compared too.

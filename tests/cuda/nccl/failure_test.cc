@@ -101,7 +101,7 @@ TEST_CASE("the timeout runs from when the inputs are ready on the GPU", "[failur
   });
 }
 
-TEST_CASE("only an invalid argument leaves the communicators usable", "[failures]") {
+TEST_CASE("any error of a call ends the group, until it is made again", "[failures]") {
   const ncclResult_t error = GENERATE(ncclInvalidArgument, ncclInternalError);
   Play(OnGpus({2}, {}, Patient()), [&](Party& party) {
     const Group group = party.GroupOf(party.members);
@@ -109,13 +109,104 @@ TEST_CASE("only an invalid argument leaves the communicators usable", "[failures
       return OutcomeOf(party, ops::AllReduce(Ones(party, party.members), group));
     };
     fake::SetFaults(1, {.next_call = error});
-    const bool invalid = error == ncclInvalidArgument;
-    check::Error(sum(), invalid ? Code::kInvalidArgument : Code::kInternal,
-                 {"all_reduce #1 of group", ncclGetErrorString(error)});
-    if (invalid) return ExpectSum(party, party.members);
-    check::Error(sum(), Code::kInternal, {"all_reduce #2", "it follows all_reduce #1"});
+    const Code code = error == ncclInvalidArgument ? Code::kInvalidArgument : Code::kInternal;
+    check::Error(sum(), code, {"all_reduce #1 of group", ncclGetErrorString(error)});
+    check::Error(sum(), code, {"all_reduce #2", "it follows all_reduce #1"});
+    check::Ok(group.Release());
+    check::Equal(fake::Count().live, 0);
+    ExpectSum(party, party.members);
   });
   CHECK(fake::Count().live == 0);
+}
+
+TEST_CASE("the peer of a rank that has aborted gets an error, not garbage", "[failures]") {
+  World world = OnGpus({1, 1}, WithTimeout(kPeerTimeout), Patient());
+  world.ranks[0].comm.timeout = kBriefTimeout;
+  Play(std::move(world), [](Party& party) {
+    const Group group = party.GroupOf(party.members);
+    check::Ok(party.vm.Synchronize());
+    if (party.rank == 1) party.Meet();
+    check::Error(OutcomeOf(party, ops::AllReduce(Ones(party, party.members), group)),
+                 Code::kDeadlineExceeded, {kFirst, "timed out after 50 ms"});
+    if (party.rank == 0) party.Meet();
+  });
+}
+
+TEST_CASE("no GPU waits for the ranks to agree", "[failures]") {
+  const auto board = std::make_shared<Switchboard>();
+  const Gate network;
+  std::atomic<bool> slow = false;
+  board->before_exchange = [&](int /*rank*/, size_t /*bytes*/) {
+    if (slow) network();
+  };
+  std::atomic<int> opened = 0, consumed = 0;
+  Play(OnGpus({1, 1}, {}, Patient(), board), [&](Party& party) {
+    const Group group = party.GroupOf(party.members);
+    check::Ok(party.vm.Synchronize());
+    ++opened;
+    AwaitTrue([&] { return opened == 2; });
+    slow = true;
+    Tensors x = Ones(party, party.members);
+    for (int i = 0; i < 2; ++i) x = Must(ops::AllReduce(x, group));
+    check::Ok(party.vm.Submit(Must(party.context->CurrentStream(x[0].device())),
+                              {.reads = {x[0].object()}}, [&](const StepContext& context) {
+                                BlockOnDevice(cuda::StreamOf(context), [&] { ++consumed; });
+                              }));
+    AwaitTrue([&] { return consumed == 2; });
+    if (party.rank == 0) {
+      check::That(party.IsPending(x[0]));
+      network.Open();
+    }
+    check::Holds(x[0], Filled({4}, 4));
+  });
+}
+
+TEST_CASE("a collective times out though CUDA calls block behind it", "[failures]") {
+  Play(OnGpus({2}, WithTimeout(10 * kBriefTimeout), Patient()), [](Party& party) {
+    const Group group = party.GroupOf(party.members);
+    const Tensors x = Ones(party, party.members);
+    check::Ok(party.vm.Synchronize());
+    sim::LoadLazily();
+    fake::SetFaults(1, {.never_ready = true});
+    const ops::Results sums = ops::AllReduce(x, group);
+    AwaitKernels(1);
+    check::Ok(party.vm.Submit(
+        Must(party.context->CurrentStream(x[0].device())), {}, [](const StepContext& context) {
+          sim::Enqueue("a first launch", cuda::StreamOf(context), [] {}, {.kernel = &kFirst});
+        }));
+    check::Error(OutcomeOf(party, sums), Code::kDeadlineExceeded, {"all_reduce #1", "timed out"});
+    fake::SetFaults(1, {});
+  });
+  sim::Reset();
+}
+
+TEST_CASE("an abort while NCCL connects may take longer than the grace", "[failures]") {
+  constexpr std::chrono::milliseconds kShortGrace{3};
+  const nccl::Options options = {.open_timeout = kPeerTimeout, .grace = kShortGrace};
+  Play(OnGpus({1}, WithTimeout(kPeerTimeout), options), [](Party& party) {
+    const Group group = party.GroupOf(party.members);
+    const Tensors x = Ones(party, party.members);
+    check::Ok(party.vm.Synchronize());
+    fake::SetFaults(0, {.never_ready = true, .abort = fake::Faults::Abort::kBlocksWithKernels});
+    const Tensor sum = Must(ops::AllReduce(x, group))[0];
+    AwaitTrue([] { return fake::Count().connecting == 1; });
+    fake::FailCommunicators(0, ncclRemoteError);
+    check::Error(party.vm.WaitValue(sum.object(), 2 * kBriefTimeout), Code::kDeadlineExceeded);
+    fake::SetFaults(0, {});
+    check::Error(party.vm.WaitValue(sum.object()), Code::kUnavailable);
+    check::Holds(Must(ops::Add(x[0], x[0])), Filled({4}, 2));
+  });
+}
+
+TEST_CASE("an average over one member writes all its elements", "[failures]") {
+  Play(OnGpus({1}, {}, Patient()), [](Party& party) {
+    const Arrays given = {Filled({4097}, 3)};
+    const Tensors x = party.Pieces(party.members, given);
+    const Group group = party.GroupOf(party.members);
+    party.Expect(Must(ops::AllReduce(x, group, ReduceType::kAverage)), party.members, given);
+    party.Expect(Must(ops::Reduce(x, group, 0, ReduceType::kAverage)), party.members, given);
+    party.Expect(Must(ops::ReduceScatter(x, group, ReduceType::kAverage)), party.members, given);
+  });
 }
 
 TEST_CASE("a failed CUDA call around a launch fails that collective, and nothing hangs",

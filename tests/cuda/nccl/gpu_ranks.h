@@ -14,8 +14,9 @@ namespace eagervm::testing {
 // Rank i has gpus[i] of them, numbered through all the ranks. Without `nccl`, collectives go
 // through the host.
 inline World OnGpus(const std::vector<int>& gpus, const ContextOptions& options,
-                    const std::optional<nccl::Options>& nccl) {
-  World world = std::make_shared<Switchboard>()->Connect(gpus, options);
+                    const std::optional<nccl::Options>& nccl,
+                    const std::shared_ptr<Switchboard>& board = std::make_shared<Switchboard>()) {
+  World world = board->Connect(gpus, options);
   for (int next = 0; Member & member : world.members) member.device = Device::Cuda(next++);
   for (ContextOptions& own : world.ranks) {
     cuda::AddTo(own);

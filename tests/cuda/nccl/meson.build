@@ -2,15 +2,14 @@
 sim_nccl_dep = declare_dependency(
   link_with: static_library('nccl-sim', 'sim/calls.cc', 'sim/comms.cc', 'sim/kernels.cc',
     objects: nccl_lib.extract_all_objects(recursive: false),
-    dependencies: [sim_dep, tensor_dep], override_options: ['optimization=0']),
+    dependencies: [test_dep, sim_dep, tensor_dep]),
   dependencies: sim_tensor_dep)
 
 sim_nccl_test = executable('sim_nccl_test',
   'context_test.cc', 'failure_test.cc', 'opening_test.cc', 'program_test.cc',
-  'sim/rules_test.cc', 'sim_world.cc',
-  link_args: '-Wl,--wrap=cudaSetDevice',
+  'sim/rules_test.cc', 'sim_world.cc', 'traffic_test.cc',
   dependencies: [comm_suite_dep, sim_nccl_dep, sim_device_dep])
-foreach tag : ['rules', 'opening', 'failures', 'contexts', 'programs']
+foreach tag : ['rules', 'opening', 'failures', 'contexts', 'programs', 'traffic']
   test('sim-nccl-' + tag, sim_nccl_test, args: ['--warn', 'NoAssertions', '[' + tag + ']'],
     suite: 'cuda-sim', timeout: 300)
 endforeach
@@ -28,6 +27,9 @@ foreach world : worlds
     suite: 'cuda-sim', timeout: 600)
 endforeach
 
+test('sim-nccl-random-faults', sim_nccl_test, args: ['--warn', 'NoAssertions', '[random-faults]'],
+  env: {'EAGERVM_TEST_DEVICES': '1111'}, suite: 'cuda-sim', timeout: 300)
+
 sim_nccl_stuck_test = executable('sim_nccl_stuck_test', 'stuck_test.cc',
   dependencies: [party_dep, sim_nccl_dep])
 foreach tag : ['kernel', 'launch', 'adopted']
@@ -36,10 +38,9 @@ foreach tag : ['kernel', 'launch', 'adopted']
 endforeach
 
 if build_cuda_kernels
-  gpu_nccl_test = executable('gpu_nccl_test', 'gpu_world.cc',
+  gpu_nccl_test = executable('gpu_nccl_test', 'gpu_world.cc', 'traffic_test.cc',
     dependencies: [comm_suite_dep, nccl_dep, gpu_tensor_dep, gpu_main_dep],
     link_language: 'cpp')
   gpu_tests += gpu_nccl_test
-  test('gpu-nccl', gpu_nccl_test, args: one_rank_tags, suite: 'gpu', env: gpu_device_env,
-    timeout: 900)
+  test('gpu-nccl', gpu_nccl_test, args: '~[peers]', suite: 'gpu', timeout: 900)
 endif

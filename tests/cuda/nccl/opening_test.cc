@@ -1,5 +1,6 @@
 // Making, adopting and closing communicators.
 #include "cuda/nccl/scenes.h"
+#include "cuda/nccl/traffic.h"
 
 namespace eagervm::testing {
 namespace {
@@ -21,6 +22,27 @@ TEST_CASE("a group's communicators are made once, and destroyed with the Context
   });
   CHECK(fake::Count().destroyed == before.destroyed + 3);
   CHECK(fake::Count().aborted == before.aborted);
+}
+
+TEST_CASE("releasing a group destroys its communicators", "[opening]") {
+  const int destroyed = fake::Count().destroyed;
+  Play(OnGpus({2, 1}, {}, Patient()), [](Party& party) {
+    for (int round = 0; round < 3; ++round) {
+      ExpectSum(party, party.members);
+      check::Ok(party.GroupOf(party.members).Release());
+      party.Meet();
+      check::Equal(fake::Count().live, 0);
+      party.Meet();
+    }
+  });
+  CHECK(fake::Count().destroyed == destroyed + 9);
+}
+
+TEST_CASE("two ranks may share a GPU where NCCL allows it", "[opening]") {
+  const int before = fake::SetVersion(NCCL_VERSION(2, 30, 0));
+  CHECK(ShowTraffic(/*gpus=*/1));
+  fake::SetVersion(before);
+  CHECK_FALSE(ShowTraffic(/*gpus=*/1));
 }
 
 TEST_CASE("opening times out if a rank never makes the group", "[opening]") {
@@ -94,10 +116,11 @@ TEST_CASE("a failure aborts adopted communicators only if they are owned", "[ope
   for (size_t i = 0; !owned && i < comms.size(); ++i) ncclCommAbort(comms[i]);
 }
 
-TEST_CASE("owned communicators are destroyed, used or not", "[opening]") {
+TEST_CASE("owned communicators are destroyed, used or not, and ready or not", "[opening]") {
   const bool used = GENERATE(false, true);
+  const bool ready = GENERATE(false, true);
   const int destroyed = fake::Count().destroyed;
-  Play(OnGpus({2}, {}, Adopting(NewComms(2), /*owned=*/true)), [&](Party& party) {
+  Play(OnGpus({2}, {}, Adopting(NewComms(2, ready), /*owned=*/true)), [&](Party& party) {
     if (used) ExpectSum(party, kPair);
   });
   CHECK(fake::Count().destroyed == destroyed + 2);

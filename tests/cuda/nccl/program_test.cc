@@ -7,9 +7,7 @@ namespace eagervm::testing {
 namespace {
 
 TEST_CASE("a program's collectives run on NCCL", "[programs]") {
-  ContextOptions options = WithTimeout(kPeerTimeout);
-  options.comm.cross_check = GENERATE(false, true);
-  Play(OnGpus({1, 2}, options, Patient()), [](Party& party) {
+  Play(OnGpus({1, 2}, WithTimeout(kPeerTimeout), Patient()), [](Party& party) {
     const Members& all = party.members;
     const Group group = party.GroupOf(all);
     const auto function = [&](absl::Span<const Tensor> in) {

@@ -34,8 +34,8 @@ inline void AwaitKernels(int count) {
   AwaitTrue([count] { return fake::Count().waiting_kernels == count; });
 }
 
-// Non-blocking communicators on the first `size` GPUs.
-inline std::vector<ncclComm_t> NewComms(int size) {
+// Non-blocking communicators on the first `size` GPUs. Unless `ready`, they are still initialising.
+inline std::vector<ncclComm_t> NewComms(int size, bool ready = true) {
   ncclUniqueId id;
   ncclGetUniqueId(&id);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -45,6 +45,7 @@ inline std::vector<ncclComm_t> NewComms(int size) {
     cudaSetDevice(rank);
     ncclCommInitRankConfig(&comms[rank], size, id, rank, &config);
   }
+  if (!ready) return comms;
   for (ncclComm_t comm : comms) {
     for (ncclResult_t state = ncclInProgress; state == ncclInProgress;)
       ncclCommGetAsyncError(comm, &state);

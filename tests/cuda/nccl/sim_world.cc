@@ -2,6 +2,7 @@
 // which every other member is a CPU.
 #include "comm/devices.h"
 #include "cuda/nccl/gpu_ranks.h"
+#include "cuda/nccl/sim/sim.h"
 #include "cuda/sim/sim.h"
 
 namespace eagervm::testing {
@@ -16,6 +17,9 @@ World MakeWorld(ContextOptions options) {
   for (size_t i = 1; kind == "mixed" && i < world.members.size(); i += 2) {
     world.members[i].device = Device::Cpu(static_cast<int>(i));
   }
+  world.break_transport = [](Device device) {
+    if (!device.is_cpu()) sim::nccl::FailCommunicators(device.index(), ncclSystemError);
+  };
   return world;
 }
 

@@ -42,20 +42,26 @@ TEST_CASE("a graph is launched behind a busy stream, and nothing waits for it", 
   std::vector<Tensors> outputs(kMost + 2);
   for (Tensors& output : outputs) output = lab.Run(program, inputs);
   AwaitTrue([] { return sim::Calls("cudaGraphLaunch") == kMost + 2; });
-  ExpectTimeout(lab.vm.Wait(outputs[0][0].object(), kMoment));
+  ExpectTimeout(lab.vm.Wait(outputs[0][0].object(), OnceIdle()));
   gate.Open();
   for (const Tensors& output : outputs) ExpectSameBits(output, expected);
 }
 
 TEST_CASE("the least recently used graph is updated, or replaced if it has memory", "[calls]") {
-  const bool with_scratch = GENERATE(false, true);
+  const bool allocates = GENERATE(false, true);
   sim::Reset();
   ProgramLab lab;
+  lab.AddCopy("allocating", [](cudaStream_t stream) {
+    void* memory = nullptr;
+    const absl::Status status = cuda::Check(cudaMallocAsync(&memory, 1, stream), "cudaMallocAsync");
+    return status.ok() ? cuda::Check(cudaFreeAsync(memory, stream), "cudaFreeAsync") : status;
+  });
   const Tensor rows = lab.Noise({2 * kMost + 2, 2});
   const auto part = [&](int index) { return Get(rows.Slice(0, 2 * index, 2 * index + 2)); };
   Program program = lab.Capture({part(0)}, [&](Inputs in) {
-    ExpectOk(
-        ops::CopyInPlace(in[0], Get(with_scratch ? ops::MatMul(in[0], in[0]) : ops::Relu(in[0]))));
+    // A built-in kernel's scratch memory is the program's, and makes no memory node.
+    ExpectOk(ops::CopyInPlace(in[0], allocates ? lab.In(lab.main, "allocating", {in[0]})
+                                               : Get(ops::MatMul(in[0], in[0]))));
     return Tensors{};
   });
   const auto captures_for = [&](int index) {
@@ -69,7 +75,7 @@ TEST_CASE("the least recently used graph is updated, or replaced if it has memor
   CHECK(captures_for(kMost) == 1);
   CHECK(captures_for(0) == 0);
   CHECK(captures_for(1) == 1);
-  CHECK(sim::Calls("cudaGraphInstantiate") == kMost + (with_scratch ? 2 : 0));
+  CHECK(sim::Calls("cudaGraphInstantiate") == kMost + (allocates ? 2 : 0));
   CHECK(sim::Count().executables == kMost);
   CHECK(sim::Count().graphs == 0);
   program = {};
@@ -78,9 +84,9 @@ TEST_CASE("the least recently used graph is updated, or replaced if it has memor
 
 TEST_CASE("a graph that CUDA cannot make or launch fails that run alone", "[calls]") {
   const std::pair<const char*, int> calls[] = {
-      {"cudaStreamCreateWithFlags", 2}, {"cudaStreamBeginCapture", 1},  {"cudaStreamWaitEvent", 2},
-      {"cudaMallocAsync", 1},           {"cudaMallocFromPoolAsync", 1}, {"cudaLaunchKernelEx", 3},
-      {"cudaGraphInstantiate", 1},      {"cudaMemsetAsync", 1},         {"cudaGraphLaunch", 1}};
+      {"cudaStreamCreateWithFlags", 2}, {"cudaStreamBeginCapture", 1}, {"cudaStreamWaitEvent", 2},
+      {"cudaMallocAsync", 1},           {"cudaLaunchKernelEx", 3},     {"cudaGraphInstantiate", 1},
+      {"cudaMemsetAsync", 1},           {"cudaGraphLaunch", 1}};
   for (const auto& [call, nth] : calls) {
     INFO(call);
     ProgramLab lab;

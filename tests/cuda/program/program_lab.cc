@@ -5,16 +5,6 @@
 #include <vector>
 
 namespace eagervm::testing {
-namespace {
-
-absl::StatusOr<std::vector<char>> BytesOf(const Tensor& x) {
-  std::vector<char> bytes(x.numel() * SizeOf(x.dtype()));
-  absl::Status status = x.ReadInto(x.dtype(), bytes.data(), x.numel());
-  if (!status.ok()) return status;
-  return bytes;
-}
-
-}  // namespace
 
 Program ProgramLab::Capture(Inputs examples, const std::function<Tensors(Inputs)>& function) const {
   const absl::StatusOr<Program> program = Program::Capture(
@@ -80,12 +70,6 @@ void ExpectSameBits(Inputs actual, Inputs expected, Site site) {
     ExpectOk(bytes.status(), site);
     CHECK((bytes == BytesOf(expected[i])));
   }
-}
-
-void ExpectFailure(const Tensor& x, Code code, std::string_view part, Site site) {
-  const absl::Status status = BytesOf(x).status();
-  ExpectCode(status, code, site);
-  ExpectContains(std::string(status.message()), part, site);
 }
 
 }  // namespace eagervm::testing

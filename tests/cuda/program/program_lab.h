@@ -6,6 +6,7 @@
 
 #include <functional>
 
+#include "cuda/tensor/reading.h"
 #include "tensor/lab.h"
 
 namespace eagervm::testing {
@@ -32,6 +33,5 @@ struct ProgramLab : TestedLab {
 };
 
 void ExpectSameBits(Inputs actual, Inputs expected, Site site = Site::Current());
-void ExpectFailure(const Tensor& x, Code code, std::string_view part, Site site = Site::Current());
 
 }  // namespace eagervm::testing

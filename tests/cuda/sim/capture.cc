@@ -121,6 +121,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mo
   return Call(__func__, [&](State&, Lock&) {
     std::shared_ptr<Stream> stream;
     if (const cudaError_t error = FindStream(handle, stream)) return error;
+    if (handle == cudaStreamLegacy) return cudaErrorStreamCaptureUnsupported;
     if (mode == cudaStreamCaptureModeGlobal) return Refuse("global mode restricts other threads");
     if (stream->capture.graph) return cudaErrorIllegalState;
     stream->capture.graph = std::make_shared<Graph>();
@@ -176,6 +177,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* result) {
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
-  std::swap(*mode, this_thread.capture_mode);
-  return cudaSuccess;
+  return Call(__func__, [&](State&, Lock&) {
+    std::swap(*mode, this_thread.capture_mode);
+    return cudaSuccess;
+  });
 }

@@ -1,4 +1,4 @@
-// Devices, and each thread's last error.
+// Devices, their contexts and kernels, and each thread's last error.
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -60,6 +60,29 @@ cudaError_t LastError(const char* function) {
 
 }  // namespace
 
+void eagervm::sim::MakeCurrent(int device) {
+  this_thread.device = device;
+  this_thread.has_context = TheState().devices[device].has_context = true;
+}
+
+void eagervm::sim::Load(Lock& lock, const void* kernel) {
+  State& state = TheState();
+  Device& device = state.devices[this_thread.device];
+  if (kernel == nullptr || !device.loaded.insert(kernel).second || !state.lazy_loading) return;
+  ++device.loading;
+  AwaitDevice(lock, this_thread.device);
+  --device.loading;
+  state.kernel_loaded.notify_all();
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
+  return Call(__func__, [&](State& state, Lock& lock) {
+    *attributes = {};
+    Load(lock, kernel);
+    return state.devices[this_thread.device].fault;
+  });
+}
+
 const char* cudaGetErrorName(cudaError_t error) { return TextOf(error).name; }
 const char* cudaGetErrorString(cudaError_t error) { return TextOf(error).text; }
 
@@ -88,7 +111,7 @@ cudaError_t cudaGetDevice(int* device) {
 cudaError_t cudaSetDevice(int device) {
   return Call(__func__, [&](State& state, Lock&) {
     if (!Exists(state, device)) return cudaErrorInvalidDevice;
-    this_thread.device = device;
+    MakeCurrent(device);
     return cudaSuccess;
   });
 }

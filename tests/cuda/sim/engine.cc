@@ -18,11 +18,16 @@ bool IsReached(const Point& point) {
          FaultOf(*point.stream) != cudaSuccess;
 }
 
+bool HasStarted(const Point& point) {
+  return point.stream == nullptr ||
+         point.stream->queued - point.stream->operations.size() >= point.count;
+}
+
 bool CanStart(const Stream& stream) {
   if (stream.running || stream.operations.empty()) return false;
   const Operation& head = stream.operations.front();
   return FaultOf(stream) != cudaSuccess ||
-         (IsReached(head.awaits) &&
+         (IsReached(head.awaits) && HasStarted(head.behind) &&
           !(head.kind == Operation::kHostFunction && TheState().in_host_function));
 }
 
@@ -87,6 +92,10 @@ Point Push(const std::shared_ptr<Stream>& stream, Operation operation) {
   State& state = TheState();
   if (std::ranges::find(state.busy, stream) == state.busy.end()) state.busy.push_back(stream);
   const bool host_can_notice = operation.kind != Operation::kBrief;
+  if (state.connections != 0) {
+    Point& last = state.devices[stream->device].connections[stream->number % state.connections];
+    operation.behind = std::exchange(last, {stream, stream->queued + 1});
+  }
   stream->operations.push_back(std::move(operation));
   Point point = {stream, ++stream->queued};
   if (host_can_notice) Need(point);
@@ -99,8 +108,10 @@ void Need(const Point& point) {
     left.pop_back();
     const uint64_t started = stream->queued - stream->operations.size();
     for (uint64_t i = std::max(stream->needed, started); i < count; ++i) {
-      const Point& awaits = stream->operations[i - started].awaits;
-      if (awaits.stream != nullptr) left.push_back(awaits);
+      const Operation& operation = stream->operations[i - started];
+      for (const Point* earlier : {&operation.awaits, &operation.behind}) {
+        if (earlier->stream != nullptr) left.push_back(*earlier);
+      }
     }
     stream->needed = std::max(stream->needed, count);
   }

@@ -96,7 +96,7 @@ TEST_CASE_METHOD(Studio, "a graph's branches run in any order, between fork and 
 }
 
 TEST_CASE_METHOD(Studio, "a capture begins and ends by the rules", "[graphs]") {
-  Begin(cudaStreamLegacy);
+  Begin(nullptr);
   ExpectBreach("a default stream");
   cudaStreamBeginCapture(p, cudaStreamCaptureModeGlobal);
   ExpectBreach("global mode");

@@ -43,8 +43,8 @@ void RunGrid(dim3 grid, dim3 block, const std::function<void()>& thread) {
 
 }  // namespace
 
-cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, std::function<void()> thread,
-                         std::vector<Range> pointers) {
+cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, const void* kernel,
+                         std::function<void()> thread, std::vector<Range> pointers) {
   const dim3 grid = config.gridDim, block = config.blockDim;
   if (!IsWithin(grid, {0x7fffffff, 65535, 65535}) || !IsWithin(block, {1024, 1024, 64}) ||
       Volume(block) > 1024 || config.dynamicSmemBytes > 48 << 10) {
@@ -52,7 +52,7 @@ cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, std::function<void()>
   }
   return Enqueue(kFunction, config.stream,
                  [grid, block, thread = std::move(thread)] { RunGrid(grid, block, thread); },
-                 {.uses = std::move(pointers)});
+                 {.uses = std::move(pointers), .kernel = kernel});
 }
 
 }  // namespace eagervm::sim

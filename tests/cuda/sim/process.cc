@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 #include <pthread.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -33,6 +35,16 @@ void Configure(State& state) {
   state.calls.clear();
   state.injections.clear();
   state.pageable_copies = 0;
+  state.legacy_streams.clear();
+  state.lazy_loading = Setting("EAGERVM_SIM_LAZY_LOADING", 0) != 0;
+  state.connections = static_cast<int>(Setting("EAGERVM_SIM_CONNECTIONS", 0));
+}
+
+bool NeedsContext(std::string_view function) {
+  static constexpr auto kWithout = std::to_array<std::string_view>(
+      {"cudaGetDeviceCount", "cudaGetDevice", "cudaSetDevice", "cudaGetLastError",
+       "cudaPeekAtLastError", "cudaDeviceCanAccessPeer"});
+  return std::ranges::count(kWithout, function) == 0;
 }
 
 // Like the real runtime, this one is unloaded by an exit handler that its first call registers.
@@ -57,6 +69,10 @@ cudaError_t Dispatch(absl::FunctionRef<cudaError_t(State&, Lock&)> body) {
   Lock lock(state.mutex);
   const int call = ++state.calls[this_thread.function];
   if (state.device_count == 0) return cudaErrorInsufficientDriver;
+  if (NeedsContext(this_thread.function)) {
+    if (!this_thread.has_context) MakeCurrent(0);
+    state.kernel_loaded.wait(lock, [&] { return state.devices[this_thread.device].loading == 0; });
+  }
   for (const Injection& injection : state.injections) {
     if (injection.call == call && injection.function == this_thread.function)
       return injection.error;
@@ -146,6 +162,16 @@ void Seed(uint64_t seed) {
   TheState().random.seed(seed);
 }
 
+void LoadLazily() {
+  const Lock lock(TheState().mutex);
+  TheState().lazy_loading = true;
+}
+
+void SetConnections(int count) {
+  const Lock lock(TheState().mutex);
+  TheState().connections = count;
+}
+
 void Reset() {
   State& state = TheState();
   Lock lock(state.mutex);
@@ -171,6 +197,11 @@ Counters Count() {
                        .pageable_copies = state.pageable_copies};
   for (const Device& device : state.devices) counters.device_bytes += device.used;
   return counters;
+}
+
+bool HasContext(int device) {
+  const Lock lock(TheState().mutex);
+  return TheState().devices.at(device).has_context;
 }
 
 int Calls(std::string_view function) {

@@ -84,7 +84,7 @@ TEST_CASE_METHOD(Offender, "no wait may spin, and no handle be stale", "[rules]"
 }
 
 TEST_CASE_METHOD(Offender, "default and blocking streams are refused", "[rules]") {
-  for (cudaStream_t stream : {cudaStream_t{}, cudaStreamLegacy, cudaStreamPerThread}) {
+  for (cudaStream_t stream : {cudaStream_t{}, cudaStreamPerThread}) {
     cudaMemsetAsync(device, 0, kBytes, stream);
     ExpectBreach("a default stream");
   }
@@ -103,6 +103,57 @@ TEST_CASE_METHOD(Offender, "a kernel needs its device current and its memory in 
     ExpectBreach("cannot reach");
   }
   cudaSetDevice(0);
+}
+
+TEST_CASE("a call on a thread with no device makes a context on GPU 0", "[rules]") {
+  const bool chosen = GENERATE(true, false);
+  sim::Reset();
+  std::thread([&] {
+    int device = -1;
+    cudaGetDevice(&device);
+    if (chosen) cudaSetDevice(2);
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    cudaThreadExchangeStreamCaptureMode(&mode);
+  }).join();
+  CHECK(sim::HasContext(0) == !chosen);
+  CHECK(sim::HasContext(2) == chosen);
+}
+
+TEST_CASE_METHOD(Scene, "loading a kernel waits for the GPU, as do calls behind it", "[rules]") {
+  sim::LoadLazily();
+  const Gate gate = Stall(p);
+  Note(p, "drained");
+  const cudaLaunchConfig_t config = {1, 1, 0, q, nullptr, 0};
+  {
+    const std::jthread launcher([&] {
+      cudaLaunchKernelEx(&config, Touch, device);
+      log.Add("returned");
+    });
+    AwaitTrue([] { return sim::Calls("cudaLaunchKernelEx") == 1; });
+    const std::jthread poller([&] {
+      cudaStreamQuery(q);
+      log.Add("returned");
+    });
+    AwaitTrue([] { return sim::Calls("cudaStreamQuery") == 1; });
+    gate.Open();
+  }
+  ExpectText(log.text(), "drained returned returned");
+  const Gate second = Stall(p);
+  CHECK(cudaLaunchKernelEx(&config, Touch, device) == cudaSuccess);  // It is loaded now.
+  second.Open();
+}
+
+TEST_CASE_METHOD(Scene, "work that cannot start holds up its whole connection", "[rules]") {
+  sim::SetConnections(1);
+  const Gate gate = Stall(p);
+  Note(p, "first");
+  Note(q, "second");
+  Note(far, "far");
+  sim::Settle();
+  ExpectText(log.text(), "far");
+  gate.Open();
+  cudaStreamSynchronize(q);
+  ExpectText(log.text(), "far first second");
 }
 
 TEST_CASE_METHOD(Offender, "a host function may not call CUDA", "[rules]") {

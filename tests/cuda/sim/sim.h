@@ -8,6 +8,8 @@
 //   EAGERVM_SIM_DEVICES=n     how many GPUs there are (4); 0 is a machine without a driver
 //   EAGERVM_SIM_SEED=n        seeds the choice of the stream that goes next
 //   EAGERVM_SIM_DROP_WAITS=1  cudaStreamWaitEvent does nothing, to show that tests notice
+//   EAGERVM_SIM_LAZY_LOADING=1  as LoadLazily
+//   EAGERVM_SIM_CONNECTIONS=n   as SetConnections
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -34,7 +36,8 @@ struct WorkOptions {
   std::vector<Range> uses = {};
   // The work gets a thread of its own, holds up its stream alone, and starts without being awaited.
   bool may_block = false;
-  bool any_device = false;  // Otherwise the stream's device must be current.
+  bool any_device = false;       // Otherwise the stream's device must be current.
+  const void* kernel = nullptr;  // Any address that names the code to be loaded; see LoadLazily.
 };
 
 // Acts as a runtime call named `function`, which must be a literal. `work` may not call CUDA.
@@ -93,7 +96,13 @@ void SetCapacity(int device, size_t bytes);
 void SkewClock(int device, std::chrono::nanoseconds skew);
 void SetDeviceCount(int count);
 void Seed(uint64_t seed);
-// Undoes all of these, and zeroes the counts of calls.
+// As CUDA does by default: a kernel's first launch on a GPU, or cudaFuncGetAttributes before that,
+// waits for the whole GPU, and so does every call meanwhile by a thread that has it current.
+void LoadLazily();
+// A GPU's streams share this many queues, 8 by default on a real one, and work starts only after
+// all that was put into its queue before. With 0, as at first, each stream has its own.
+void SetConnections(int count);
+// Undoes all of these, forgets contexts and loaded kernels, and zeroes the counts of calls.
 void Reset();
 
 struct Counters {
@@ -108,6 +117,9 @@ struct Counters {
 };
 
 Counters Count();
+// Whether the GPU has had a context since the last Reset. cudaSetDevice makes one, and on a thread
+// with no current device nearly any other call makes one on GPU 0.
+bool HasContext(int device);
 int Calls(std::string_view function);
 // How many calls this thread has made that can wait for a device.
 int HostWaitsOfThisThread();

@@ -39,6 +39,7 @@ struct Operation {
   std::function<void()> work = nullptr;
   Kind kind = kBrief;
   Point awaits = {};
+  Point behind = {};  // The operation before it in its connection, which must have started.
 };
 
 // A place in a capture: after these nodes of this graph. No graph if it is in none.
@@ -49,6 +50,7 @@ struct Frontier {
 
 struct Stream {
   int device = 0;
+  int number = 0;                    // Among the streams of its device.
   std::deque<Operation> operations;  // Those that have not started.
   bool running = false;
   bool in_brief_work = false;
@@ -94,6 +96,11 @@ struct Device {
   size_t capacity = size_t{4} << 30;
   size_t used = 0;
   std::chrono::nanoseconds clock_skew{0};
+  bool has_context = false;
+  std::set<const void*> loaded = {};  // Kernels.
+  int loading = 0;                    // Threads that are loading one.
+  int streams_made = 0;
+  std::map<int, Point> connections = {};  // The last operation in each.
 };
 
 struct Injection {
@@ -118,9 +125,13 @@ struct State {
   std::map<std::string_view, int> calls;
   std::vector<Injection> injections;
   int pageable_copies = 0;
+  bool lazy_loading = false;
+  int connections = 0;
+  std::condition_variable kernel_loaded;
 
   uintptr_t last_handle = 4096;
   std::map<cudaStream_t, std::shared_ptr<Stream>> streams;
+  std::map<int, std::shared_ptr<Stream>> legacy_streams;  // By device.
   std::map<cudaEvent_t, std::shared_ptr<Event>> events;
   std::map<cudaMemPool_t, std::shared_ptr<Pool>> pools;
   std::map<cudaGraph_t, std::shared_ptr<Graph>> graphs;
@@ -141,6 +152,7 @@ struct State {
 
 struct ThisThread {
   int device = 0;
+  bool has_context = false;
   cudaError_t last_error = cudaSuccess;
   int host_waits = 0;
   bool runs_queued_work = false;
@@ -159,6 +171,11 @@ int64_t Setting(const char* variable, int64_t otherwise);
 cudaError_t Call(const char* function, absl::FunctionRef<cudaError_t(State&, Lock&)> body);
 // Reports a breach in the current call, and returns `error`.
 cudaError_t Refuse(std::string_view why, cudaError_t error = cudaErrorInvalidValue);
+
+// devices.cc
+
+void MakeCurrent(int device);  // Makes its context if it has none.
+void Load(Lock& lock, const void* kernel);
 
 // engine.cc
 

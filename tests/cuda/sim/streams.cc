@@ -7,11 +7,24 @@
 
 namespace eagervm::sim {
 
+static std::shared_ptr<Stream> NewStream() {
+  auto stream = std::make_shared<Stream>();
+  stream->device = this_thread.device;
+  stream->number = TheState().devices[stream->device].streams_made++;
+  return stream;
+}
+
 cudaError_t FindStream(cudaStream_t handle, std::shared_ptr<Stream>& stream) {
-  if (handle == nullptr || handle == cudaStreamLegacy || handle == cudaStreamPerThread) {
+  if (handle == nullptr || handle == cudaStreamPerThread) {
     return Refuse("a default stream is not ordered with non-blocking ones");
   }
   State& state = TheState();
+  if (handle == cudaStreamLegacy) {  // Whoever names it has not just forgotten to give a stream.
+    std::shared_ptr<Stream>& legacy = state.legacy_streams[this_thread.device];
+    if (legacy == nullptr) legacy = NewStream();
+    stream = legacy;
+    return state.devices[stream->device].fault;
+  }
   const auto found = state.streams.find(handle);
   if (found == state.streams.end()) return Refuse("no such stream", cudaErrorInvalidResourceHandle);
   stream = found->second;
@@ -28,7 +41,8 @@ cudaError_t Submit(const std::shared_ptr<Stream>& stream, Operation operation,
 
 cudaError_t Enqueue(const char* function, cudaStream_t handle, std::function<void()> work,
                     const WorkOptions& options) {
-  return Call(function, [&](State&, Lock&) {
+  return Call(function, [&](State&, Lock& lock) {
+    Load(lock, options.kernel);
     std::shared_ptr<Stream> stream;
     if (const cudaError_t error = FindStream(handle, stream)) return error;
     if (!options.any_device && stream->device != this_thread.device) {
@@ -56,7 +70,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* handle, unsigned flags) {
     if (flags != cudaStreamNonBlocking) return Refuse("a blocking stream waits for stream 0");
     if (const cudaError_t fault = state.devices[this_thread.device].fault) return fault;
     *handle = state.NewHandle<cudaStream_t>();
-    (state.streams[*handle] = std::make_shared<Stream>())->device = this_thread.device;
+    state.streams[*handle] = NewStream();
     return cudaSuccess;
   });
 }
@@ -76,7 +90,6 @@ cudaError_t cudaStreamDestroy(cudaStream_t handle) {
   });
 }
 
-#if CUDART_VERSION >= 12080
 cudaError_t cudaStreamGetDevice(cudaStream_t handle, int* device) {
   return Call(__func__, [&](State&, Lock&) {
     std::shared_ptr<Stream> stream;
@@ -86,7 +99,6 @@ cudaError_t cudaStreamGetDevice(cudaStream_t handle, int* device) {
     return cudaSuccess;
   });
 }
-#endif
 
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   return Call(__func__, [&](State&, Lock& lock) {

@@ -39,7 +39,7 @@ TEST_CASE("an upload does not wait behind a download, nor use memory before its 
   const std::vector<uint8_t> twos(64, 2);
   const Tensor upload = Get(lab.context->FromHost<uint8_t>(twos, {64}, lab.device));
   ExpectOk(lab.vm.Wait(upload.object()));
-  ExpectTimeout(lab.vm.Wait(download.object(), kMoment));
+  ExpectTimeout(lab.vm.Wait(download.object(), OnceIdle()));
   gate.Open();
   CHECK(download.Read<uint8_t>().value() == std::vector<uint8_t>(64, 1));
   CHECK(upload.Read<uint8_t>().value() == twos);
@@ -124,6 +124,21 @@ TEST_CASE("a launch after the GPU has run out of memory", "[copies]") {
   ExpectCode(refused, Code::kResourceExhausted);
   Expect(ops::Add(x, x), "f32[2]", {0, 2});
   lab.Sync();
+}
+
+TEST_CASE("trimming releases the copy streams of a stream that has been released", "[copies]") {
+  const TestedLab lab;
+  const Tensor host = Get(lab.context->FromHost<double>(Values{6}, {1}));
+  {
+    const StreamGuard guard(*lab.context, lab.a);
+    Expect(ops::To(Get(ops::To(host, lab.device)), Device::Cpu()), "f64[1]", {6});
+  }
+  const int unused_id = lab.vm.NewStream(lab.device).value().id();
+  ExpectOk(lab.vm.ReleaseStream(lab.a));
+  ExpectOk(lab.context->TrimMemory(lab.device));
+  lab.Sync();
+  // New streams take the ids of released ones: its own, and one for each direction.
+  for (int i = 0; i < 3; ++i) CHECK(lab.vm.NewStream(lab.device).value().id() < unused_id);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// On a real GPU this needs a process to itself, so it is the only case here.
+// On a real GPU this needs a process to itself, which its tag gives it.
 #include <eagervm/cuda/backend.h>
 
 #include "cuda/device/device.h"
@@ -11,7 +11,7 @@ void ExpectFault(const absl::Status& status, Site site = Site::Current()) {
   ExpectContains(std::string(status.message()), "cudaErrorIllegalAddress", site);
 }
 
-TEST_CASE("a sticky device error reaches every reader of a tensor", "[faults]") {
+TEST_CASE("a sticky device error reaches every reader of a tensor", "[sticky]") {
   TestedLab lab;
   const Tensor x = lab.Iota({4});
   const Gate gate = lab.Hold(lab.main);

@@ -1,4 +1,6 @@
 // The CUDA calls beneath the allocator. Only the simulated runtime can show these.
+#include "backend/cuda/memory.h"
+#include "backend/cuda/watch.h"
 #include "cuda/sim/sim.h"
 #include "tensor/lab.h"
 
@@ -41,14 +43,50 @@ TEST_CASE("device memory is trimmed while another stream is stalled", "[system]"
   CHECK(sim::Count().device_bytes == 0);
 }
 
-TEST_CASE("the cache leaves room for a kernel's scratch memory", "[system]") {
+TEST_CASE("small blocks share their calls to the driver, and leave it headroom", "[system]") {
   constexpr int64_t kMiB = kKiB * kKiB;
-  sim::SetCapacity(0, 96 * kMiB);
-  const TestedLab lab;
-  const Tensor x = lab.Make({1, 1}, {3});
-  // Kept, these would leave less than a product's workspace.
-  for (const int64_t size : {46 * kMiB, 47 * kMiB}) lab.Bytes(size);
-  Expect(ops::MatMul(x, x), "f32[1, 1]", {9});
+  sim::SetCapacity(0, 32 * kMiB);
+  const std::shared_ptr<MemoryResource> memory = cuda::NewDeviceMemory();
+  std::vector<void*> blocks;
+  while (void* block = memory->Allocate(Device::Cuda(), 64 * kKiB)) blocks.push_back(block);
+  CHECK(sim::Count().device_bytes == 30 * kMiB);
+  CHECK(sim::Calls("cudaMemGetInfo") < std::ssize(blocks) / 10);
+  for (void* block : blocks) memory->Free(Device::Cuda(), block, 64 * kKiB);
+}
+
+TEST_CASE("a kernel's first launch does not wait for another stream", "[system]") {
+  sim::LoadLazily();
+  TestedLab lab;
+  const Tensor x = lab.Make({2, 2}, {1, 2, 3, 4}, DType::kI32);
+  lab.Hold(lab.b);
+  Expect(ops::Sum(Get(ops::Relu(Get(ops::MatMul(x, x))))), "i64[]", {54});
+}
+
+// It stands for a collective that waits for a peer.
+struct IdleWatch final : cuda::Watch {
+  absl::Status Outcome() override { return absl::OkStatus(); }
+  void Drain() override {}
+};
+
+TEST_CASE("ending one Context does not wait for another's collective", "[system]") {
+  {
+    TestedLab waiting;
+    const IdleWatch watch;
+    waiting.Hold(waiting.b);
+    size_t pinned_bytes = 0;
+    for (int i = 0; i < 4; ++i) {
+      {
+        const TestedLab lab;
+        const Tensor x = lab.Make({1, 1}, {3});
+        Expect(ops::MatMul(x, x), "f32[1, 1]", {9});
+      }
+      if (i == 0) pinned_bytes = sim::Count().pinned_bytes;
+    }
+    // Later Contexts have used what the first could not free.
+    CHECK(sim::Count().pinned_bytes <= 2 * pinned_bytes);
+    CHECK(sim::Calls("cudaMalloc") == 1);  // For a cuBLAS handle.
+  }
+  CHECK(sim::Count().pinned_bytes + sim::Count().device_bytes == 0);
 }
 
 TEST_CASE("a data-dependent shape leaves the streams' caches alone", "[system]") {

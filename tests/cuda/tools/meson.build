@@ -2,11 +2,11 @@
 sim_replay_exe = executable('sim-replay', 'replay_kernels.cc',
   objects: replay_exe.extract_all_objects(recursive: false),
   link_with: replay_gpu_lib,
-  dependencies: [replay_core_dep, sim_dep])
+  dependencies: [light_dep, replay_core_dep, sim_dep])
 
 sim_training_dep = declare_dependency(
   link_with: [training_gpu_lib, static_library('sim-training-kernels', 'training_kernels.cc',
-    dependencies: [training_core_dep, sim_dep])],
+    dependencies: [light_dep, training_core_dep, sim_dep])],
   dependencies: [training_core_dep, sim_tensor_dep])
 sim_train_mlp_exe = executable('sim-train-mlp',
   dependencies: [train_mlp_dep, sim_training_dep],
@@ -15,7 +15,7 @@ sim_train_mlp_exe = executable('sim-train-mlp',
 sim_bench_exe = executable('sim-bench', 'bench_kernels.cc',
   objects: bench_exe.extract_all_objects(recursive: false),
   link_with: bench_gpu_lib,
-  dependencies: [bench_core_dep, bench_mpi_dep, sim_training_dep])
+  dependencies: [light_dep, bench_core_dep, bench_mpi_dep, sim_training_dep])
 
 test('sim-cuda-example',
   executable('sim-cuda-example',

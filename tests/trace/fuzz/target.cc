@@ -1,5 +1,6 @@
-// A libFuzzer target for all three readers. An input is a trace, optionally followed by a form feed
-// and a profile. Options and limits come from its length, so that any file is a valid seed.
+// A libFuzzer target for all three readers. An input is a profile, or a trace optionally followed
+// by a form feed and a profile. Options and limits come from its length, so that any file is a
+// valid seed.
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
@@ -26,8 +27,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
                                          .supplements = size % 3 != 0};
   if (size % 17 == 0) options.limits.max_value_bytes = options.limits.max_line_bytes = 512;
   if (size % 19 == 0) options.limits.max_depth = 3;
-  const std::string broken =
+  std::string broken =
       eagervm::testing::BrokenInvariant(eagervm::trace::ReadTrace(trace.path(), options));
+  if (broken.empty()) broken = eagervm::testing::BrokenProfileInvariant(trace.path(), options);
   if (!broken.empty()) {
     std::fprintf(stderr, "%s\n", broken.c_str());
     std::abort();

@@ -25,30 +25,32 @@ struct Rows {
 
 template <class T>
 struct ExpSumRule {
-  using Combine = Addition<double>;
+  using Combine = AdditionOf<T>;
+  using State = typename Combine::State;
 
-  __device__ double Load(int64_t row, int64_t /*offset*/, int64_t column) const {
-    return formulas::Exp()(rows.Shifted(row, column));
+  __device__ State Load(int64_t row, int64_t /*offset*/, int64_t column) const {
+    return Combine::Of(formulas::Exp()(rows.Shifted(row, column)));
   }
-  __device__ void Store(int64_t row, double sum) const { rows.sums[row] = sum; }
+  __device__ void Store(int64_t row, State state) const { rows.sums[row] = Combine::Total(state); }
 
   Rows<T> rows;
 };
 
 template <class T>
 struct LossRule {
-  using Combine = Addition<double>;
+  using Combine = AdditionOf<T>;
+  using State = typename Combine::State;
 
-  __device__ double Load(int64_t /*output*/, int64_t /*offset*/, int64_t row) const {
+  __device__ State Load(int64_t /*output*/, int64_t /*offset*/, int64_t row) const {
     const int64_t label = rows.Label(row);
     if (label >= 0 && label < rows.logits.columns) {
-      return formulas::Log()(rows.sums[row]) - rows.Shifted(row, label);
+      return Combine::Of(formulas::Log()(rows.sums[row]) - rows.Shifted(row, label));
     }
     *failed = 1;
-    return 0;
+    return Combine::Empty();
   }
-  __device__ void Store(int64_t /*output*/, double sum) const {
-    *loss = static_cast<T>(sum / static_cast<double>(rows.logits.rows));
+  __device__ void Store(int64_t /*output*/, State state) const {
+    *loss = static_cast<T>(Combine::Total(state) / static_cast<double>(rows.logits.rows));
   }
 
   Rows<T> rows;
@@ -71,7 +73,8 @@ struct Gradient {
 };
 
 template <class T>
-absl::Status CrossEntropy(Step& step, const KernelArgs& args) {
+absl::Status CrossEntropy(const KernelArgs& args) {
+  Step step(args);
   const TensorView& logits = args.inputs[0];
   const TensorView& labels = args.inputs[1];
   const int64_t count = logits.shape[0];
@@ -101,11 +104,20 @@ absl::Status CrossEntropy(Step& step, const KernelArgs& args) {
 
 }  // namespace
 
-void AddCrossEntropyKernels(KernelTable& kernels, const std::shared_ptr<Resources>& resources) {
-  kernels.Add("softmax_cross_entropy", Floats(), [resources]<class T>(const KernelArgs& args) {
-    Step step(*resources, args.context);
-    return CrossEntropy<T>(step, args);
-  });
+size_t CrossEntropyScratch(const OperatorArgs& args) {
+  const TensorView& logits = args.inputs[0];
+  const int64_t count = logits.shape[0];
+  const size_t borrowed = std::max({SumOrMaxScratch(logits, {1}),
+                                    ReduceScratch(WalkAlong(count, logits.strides[0]),
+                                                  WalkAlong(logits.shape[1], logits.strides[1])),
+                                    ReduceScratch(WalkAlong(1, 0), WalkAlong(count, 1))});
+  return ScratchBytes(count * SizeOf(logits.dtype)) + ScratchBytes(count * sizeof(double)) +
+         borrowed;
+}
+
+void AddCrossEntropyKernels(KernelTable& kernels) {
+  kernels.Add("softmax_cross_entropy", Floats(),
+              []<class T>(const KernelArgs& args) { return CrossEntropy<T>(args); });
 }
 
 }  // namespace eagervm::cuda

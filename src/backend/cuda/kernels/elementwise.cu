@@ -3,18 +3,28 @@
 
 #include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/kernels/map.cuh"
+#include "status_macros.h"
 
 namespace eagervm::cuda {
 namespace {
 
-struct CheckedDiv {
+template <class T>
+struct FindZero {
+  __device__ void operator()(int64_t index) const {
+    if (divisors[walk.At(index).of[0]] == 0) *found = *failed = 1;
+  }
+  Walk<1> walk;
+  const T* divisors;
+  int* found;   // On the device, where the next kernel's threads can read it quickly.
+  int* failed;  // The instruction's FailureFlag.
+};
+
+struct DivUnlessZeroFound {
   template <class T>
   __device__ T operator()(T a, T b) const {
-    if (b != 0) return formulas::Div()(a, b);
-    *failed = 1;
-    return a;
+    return *found != 0 ? a : formulas::Div()(a, b);
   }
-  int* failed;
+  const int* found;
 };
 
 template <class T, class F>
@@ -23,12 +33,20 @@ absl::Status MapTwo(const KernelArgs& args, F formula) {
                    args.inputs[1]);
 }
 
+// As on the CPU, all divisors are checked first, so that a call in place that fails loses nothing.
 template <class T>
 absl::Status Divide(const KernelArgs& args) {
   if constexpr (std::is_integral_v<T>) {
-    const absl::StatusOr<int*> failed =
-        FailureFlag(absl::InvalidArgumentError(formulas::kDivisionByZero));
-    return failed.ok() ? MapTwo<T>(args, CheckedDiv{*failed}) : failed.status();
+    Step step(args);
+    EAGERVM_ASSIGN(int* const failed,
+                   FailureFlag(absl::InvalidArgumentError(formulas::kDivisionByZero)));
+    EAGERVM_ASSIGN(int* const found, step.Scratch<int>(1));
+    EAGERVM_TRY(Check(cudaMemsetAsync(found, 0, sizeof(int), step.stream()), "cudaMemsetAsync"));
+    const TensorView& divisors = args.inputs[1];
+    const FindZero<T> find = {WalkOver(args.outputs[0].shape, divisors), divisors.As<T>(), found,
+                              failed};
+    EAGERVM_TRY(ForEachIndex(step.stream(), find.walk.count, find));
+    return MapTwo<T>(args, DivUnlessZeroFound{found});
   } else {
     return MapTwo<T>(args, formulas::Div());
   }
@@ -47,6 +65,11 @@ void AddBinary(KernelTable& kernels, const char* name, List types) {
 }
 
 }  // namespace
+
+size_t DivScratch(const OperatorArgs& args) {
+  const DType type = args.inputs[0].dtype;
+  return type == DType::kF32 || type == DType::kF64 ? 0 : ScratchBytes(sizeof(int));
+}
 
 void AddElementwiseKernels(KernelTable& kernels) {
   using formulas::Compare;

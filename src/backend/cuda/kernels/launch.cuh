@@ -8,16 +8,24 @@
 #include <cstdint>
 
 #include "backend/cuda/kernels/tuning.h"
+#include "backend/cuda/preload.h"
 
 namespace eagervm::cuda {
 
-template <class... Args>
-absl::Status Launch(cudaStream_t stream, int64_t blocks, void (*kernel)(Args...), Args... args) {
+// Each kernel that some code may launch is listed when the library is loaded.
+template <auto kKernel>
+struct Listing {
+  static inline const bool kDone = ListKernel(reinterpret_cast<const void*>(kKernel));
+};
+
+template <auto kKernel, class... Args>
+absl::Status Launch(cudaStream_t stream, int64_t blocks, Args... args) {
+  static_cast<void>(&Listing<kKernel>::kDone);
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(static_cast<unsigned>(blocks));
   config.blockDim = dim3(kBlockThreads);
   config.stream = stream;
-  return Check(cudaLaunchKernelEx(&config, kernel, args...), "cudaLaunchKernelEx");
+  return Check(cudaLaunchKernelEx(&config, kKernel, args...), "cudaLaunchKernelEx");
 }
 
 template <class Body>
@@ -32,7 +40,7 @@ template <class Body>
 absl::Status ForEachIndex(cudaStream_t stream, int64_t count, const Body& body) {
   if (count == 0) return absl::OkStatus();
   const int64_t blocks = std::min((count + kBlockThreads - 1) / kBlockThreads, kMaxLoopBlocks);
-  return Launch(stream, blocks, &Loop<Body>, count, body);
+  return Launch<&Loop<Body>>(stream, blocks, count, body);
 }
 
 }  // namespace eagervm::cuda

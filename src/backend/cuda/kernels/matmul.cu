@@ -20,21 +20,29 @@ struct Product {
   Matrix<T> a, b;
 };
 
+bool UsesBlas(const TensorView& a, const TensorView& b) {
+  return (a.dtype == DType::kF32 || a.dtype == DType::kF64) &&
+         FitsBlas(a.shape[0], a.shape[1], b.shape[1]);
+}
+
 template <class T>
-absl::Status MatMul(Step& step, const TensorView& out, const TensorView& a, const TensorView& b) {
-  if (std::is_floating_point_v<T> && FitsBlas(a.shape[0], a.shape[1], b.shape[1])) {
-    return Gemm(step, out.data, a, b);
-  }
+absl::Status MatMul(const Step& step, const TensorView& out, const TensorView& a,
+                    const TensorView& b) {
+  if (UsesBlas(a, b)) return Gemm(step, out.data, a, b);
   return ForEachIndex(step.stream(), out.numel(),
                       Product<T>{out.As<T>(), MatrixOf<T>(a), MatrixOf<T>(b)});
 }
 
 }  // namespace
 
-void AddMatMulKernels(KernelTable& kernels, const std::shared_ptr<Resources>& resources) {
-  kernels.Add("matmul", WideNumbers(), [resources]<class T>(const KernelArgs& args) {
-    Step step(*resources, args.context);
-    return MatMul<T>(step, args.outputs[0], args.inputs[0], args.inputs[1]);
+size_t MatMulScratch(const OperatorArgs& args) {
+  const TensorView &a = args.inputs[0], &b = args.inputs[1];
+  return UsesBlas(a, b) ? GemmScratch(a, b) : 0;
+}
+
+void AddMatMulKernels(KernelTable& kernels) {
+  kernels.Add("matmul", WideNumbers(), []<class T>(const KernelArgs& args) {
+    return MatMul<T>(Step(args), args.outputs[0], args.inputs[0], args.inputs[1]);
   });
 }
 

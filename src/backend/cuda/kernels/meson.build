@@ -1,23 +1,23 @@
-# The tests compile these too, and the .cu files as C++, for the simulated runtime.
-cuda_tensor_host_sources = files('../graph.cc', '../graph_capture.cc', '../memory.cc',
-  '../tensor.cc', 'add_kernels.cc', 'blas.cc', 'resources.cc')
+# The tests link these same objects against a simulated runtime, and compile the .cu files as C++.
+cuda_tensor_host_objects = static_library('cuda-tensor-host-objects',
+  '../graph.cc', '../graph_capture.cc', '../memory.cc', '../tensor.cc', 'add_kernels.cc', 'blas.cc',
+  'blas_handle.cc', 'step.cc',
+  include_directories: private_include,
+  dependencies: [pch_dep, tensor_dep, cuda_headers_dep],
+  gnu_symbol_visibility: 'inlineshidden').extract_all_objects(recursive: false)
 
 if build_cuda_kernels
-  cuda_tensor_lib = library('eagervm-cuda-tensor', cuda_tensor_host_sources,
+  cuda_tensor_lib = library('eagervm-cuda-tensor',
     'copy.cu', 'cross_entropy.cu', 'elementwise.cu', 'matmul.cu', 'nonzero.cu', 'reductions.cu',
+    objects: cuda_tensor_host_objects,
     # nvcc gives 445 for every lambda whose template argument is explicit, and 2810 for every
     # assignment to a status.
     cuda_args: [nvcc_args, '--diag-suppress=445,2810',
       '-Xcompiler=-fvisibility=hidden,-fvisibility-inlines-hidden'],
     include_directories: private_include,
     dependencies: [cuda_dep, tensor_dep, cublas_dep],
-    gnu_symbol_visibility: 'inlineshidden',
     link_language: 'cpp',
-    link_args: export_args['public'],
-    link_depends: export_maps['public'],
-    version: meson.project_version(),
-    soversion: soversion,
-    install: true)
+    kwargs: installed_library['public'])
   cuda_tensor_dep = declare_dependency(link_with: cuda_tensor_lib,
     dependencies: [cuda_dep, tensor_dep])
   meson.override_dependency('eagervm-cuda-tensor', cuda_tensor_dep)

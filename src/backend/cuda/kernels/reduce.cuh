@@ -6,13 +6,16 @@
 // and a Combine, which is commutative, and whose Empty() is the State of no terms.
 #pragma once
 
+#include <cmath>
 #include <cstdlib>
 #include <cub/block/block_reduce.cuh>
 #include <limits>
+#include <type_traits>
 
 #include "backend/cuda/kernels/launch.cuh"
-#include "backend/cuda/kernels/resources.h"
+#include "backend/cuda/kernels/step.h"
 #include "backend/cuda/kernels/walk.cuh"
+#include "tensor/ops/formulas.h"
 
 namespace eagervm::cuda {
 
@@ -20,8 +23,36 @@ template <class T>
 struct Addition {
   using State = T;
   __device__ static T Empty() { return 0; }
+  __device__ static T Of(T term) { return term; }
+  __device__ static T Total(T state) { return state; }
   __device__ T operator()(T a, T b) const { return a + b; }
 };
+
+// Carries each addition's rounding error along (Knuth's two-sum), so that a sum's error does not
+// grow with the number of terms that one thread takes.
+struct CompensatedAddition {
+  struct State {
+    double sum;
+    double error;
+  };
+
+  __device__ static State Empty() { return {0, 0}; }
+  __device__ static State Of(double term) { return {term, 0}; }
+  // An infinite sum makes the error a NaN.
+  __device__ static double Total(State state) {
+    return std::isfinite(state.error) ? state.sum + state.error : state.sum;
+  }
+  __device__ State operator()(State a, State b) const {
+    const double sum = a.sum + b.sum;
+    const double from_b = sum - a.sum;
+    return {sum, (a.error + b.error) + ((a.sum - (sum - from_b)) + (b.sum - from_b))};
+  }
+};
+
+// For terms of type T. Floats add up as doubles, which have digits to spare.
+template <class T>
+using AdditionOf = std::conditional_t<std::is_same_v<T, double>, CompensatedAddition,
+                                      Addition<formulas::Total<T>>>;
 
 // Each segment is dealt out to `parts` tasks, and a task is for one thread or for one block.
 template <class Rule>
@@ -81,15 +112,29 @@ absl::Status RunPass(cudaStream_t stream, const Pass<Rule>& pass) {
   const int64_t tasks = pass.outputs.count * pass.parts;
   return LanesFor(pass.outputs, pass.terms) == 1
              ? ForEachIndex(stream, tasks, pass)
-             : Launch(stream, tasks, &ReduceByBlocks<Rule>, pass);
+             : Launch<&ReduceByBlocks<Rule>>(stream, tasks, pass);
+}
+
+// How many tasks share each segment. Under 2, there is one pass.
+inline int64_t PartsFor(const Walk<1>& outputs, const Walk<1>& terms) {
+  if (outputs.count == 0) return 0;
+  const int lanes = LanesFor(outputs, terms);
+  return std::min(kBusyThreads / lanes / outputs.count, terms.count / lanes / kMinTermsPerThread);
+}
+
+inline constexpr size_t kMaxStateBytes = 16;
+
+// What Reduce borrows, whatever its rule.
+inline size_t ReduceScratch(const Walk<1>& outputs, const Walk<1>& terms) {
+  const int64_t parts = PartsFor(outputs, terms);
+  return parts <= 1 ? 0 : ScratchBytes(outputs.count * parts * kMaxStateBytes);
 }
 
 template <class Rule>
-absl::Status Reduce(Step& step, const Rule& rule, const Walk<1>& outputs, const Walk<1>& terms) {
+absl::Status Reduce(Step step, const Rule& rule, const Walk<1>& outputs, const Walk<1>& terms) {
+  static_assert(sizeof(typename Pass<Rule>::State) <= kMaxStateBytes);
   if (outputs.count == 0) return absl::OkStatus();
-  const int lanes = LanesFor(outputs, terms);
-  const int64_t parts =
-      std::min(kBusyThreads / lanes / outputs.count, terms.count / lanes / kMinTermsPerThread);
+  const int64_t parts = PartsFor(outputs, terms);
   if (parts <= 1) return RunPass(step.stream(), Pass<Rule>{rule, outputs, terms});
 
   const auto states = step.Scratch<typename Pass<Rule>::State>(outputs.count * parts);

@@ -7,14 +7,14 @@ namespace {
 
 template <class T>
 struct SumRule {
-  using Total = formulas::Total<T>;
-  using Combine = Addition<Total>;
+  using Combine = AdditionOf<T>;
+  using State = typename Combine::State;
 
-  __device__ Total Load(int64_t /*output*/, int64_t offset, int64_t /*index*/) const {
-    return formulas::Convert<Total>(x[offset]);
+  __device__ State Load(int64_t /*output*/, int64_t offset, int64_t /*index*/) const {
+    return Combine::Of(formulas::Convert<formulas::Total<T>>(x[offset]));
   }
-  __device__ void Store(int64_t output, Total total) const {
-    out[output] = static_cast<formulas::SumOf<T>>(total);
+  __device__ void Store(int64_t output, State state) const {
+    out[output] = static_cast<formulas::SumOf<T>>(Combine::Total(state));
   }
 
   const T* x;
@@ -67,11 +67,11 @@ Walk<1> WalkOverAxes(const TensorView& x, DimSpan axes, bool reduced) {
 }
 
 template <class Rule>
-absl::Status ReduceAxes(Step& step, const Rule& rule, const TensorView& x, DimSpan axes) {
+absl::Status ReduceAxes(const Step& step, const Rule& rule, const TensorView& x, DimSpan axes) {
   return Reduce(step, rule, WalkOverAxes(x, axes, false), WalkOverAxes(x, axes, true));
 }
 
-absl::Status FindGreatest(Step& step, void* values, void* indices, const TensorView& x,
+absl::Status FindGreatest(const Step& step, void* values, void* indices, const TensorView& x,
                           DimSpan axes) {
   return WithType(Numbers(), x.dtype, [&]<class T>() {
     const MaxRule<T> rule = {x.As<T>(), static_cast<T*>(values), static_cast<int64_t*>(indices)};
@@ -79,27 +79,34 @@ absl::Status FindGreatest(Step& step, void* values, void* indices, const TensorV
   });
 }
 
-absl::Status ArgMax(Step& step, void* out, const TensorView& x, DimSpan axes) {
+absl::Status ArgMax(const Step& step, void* out, const TensorView& x, DimSpan axes) {
   return FindGreatest(step, nullptr, out, x, axes);
 }
 
 }  // namespace
 
-absl::Status Sum(Step& step, void* out, const TensorView& x, DimSpan axes) {
+absl::Status Sum(const Step& step, void* out, const TensorView& x, DimSpan axes) {
   return WithType(NumbersAndBool(), x.dtype, [&]<class T>() {
     return ReduceAxes(step, SumRule<T>{x.As<T>(), static_cast<formulas::SumOf<T>*>(out)}, x, axes);
   });
 }
 
-absl::Status Max(Step& step, void* out, const TensorView& x, DimSpan axes) {
+absl::Status Max(const Step& step, void* out, const TensorView& x, DimSpan axes) {
   return FindGreatest(step, out, nullptr, x, axes);
 }
 
-void AddReductionKernels(KernelTable& kernels, const std::shared_ptr<Resources>& resources) {
-  const auto kernel = [&resources](decltype(&Sum) reduce) {
-    return [resources, reduce]<class T>(const KernelArgs& args) {
-      Step step(*resources, args.context);
-      return reduce(step, args.outputs[0].data, args.inputs[0], args.attributes[0].AsInts());
+size_t SumOrMaxScratch(const TensorView& x, DimSpan axes) {
+  return ReduceScratch(WalkOverAxes(x, axes, false), WalkOverAxes(x, axes, true));
+}
+
+size_t ReductionScratch(const OperatorArgs& args) {
+  return SumOrMaxScratch(args.inputs[0], args.attributes[0].AsInts());
+}
+
+void AddReductionKernels(KernelTable& kernels) {
+  const auto kernel = [](decltype(&Sum) reduce) {
+    return [reduce]<class T>(const KernelArgs& args) {
+      return reduce(Step(args), args.outputs[0].data, args.inputs[0], args.attributes[0].AsInts());
     };
   };
   kernels.Add("sum", NumbersAndBool(), kernel(Sum));

@@ -22,11 +22,15 @@ inline constexpr int64_t kShortSegment = 32;
 // From a warp's worth of adjacent outputs on, a thread for each reads whole cache lines.
 inline constexpr int64_t kManyOutputs = 32;
 
-// The scratch memory that a device keeps across synchronisations: enough for the workspaces and
-// partial results of several streams.
-inline constexpr uint64_t kScratchKeptBytes = uint64_t{64} << 20;
+// A product's cuBLAS workspace counts against the memory limits, so it is this many times the size
+// of the three matrices: room for the partial results of a product that cuBLAS splits...
+inline constexpr size_t kBlasWorkspacePerByte = 8;
+// ...from a size at which no call fails for lack of it, up to what is recommended for Hopper.
+inline constexpr size_t kMinBlasWorkspaceBytes = size_t{128} << 10;
+inline constexpr size_t kMaxBlasWorkspaceBytes = size_t{32} << 20;
 
-// The least that cuBLAS's guide recommends.
-inline constexpr size_t kBlasWorkspaceBytes = size_t{4} << 20;
+// nonzero selects among this many elements at a time. Fewer take more launches, and more take more
+// scratch memory. It must fit in an int, as CUB requires before CUDA 13.
+inline constexpr int64_t kNonzeroChunk = int64_t{1} << 22;
 
 }  // namespace eagervm::cuda

@@ -3,7 +3,7 @@
 
 #include <cuda_runtime.h>
 
-#include "tensor/layout.h"
+#include "tensor/ops/layout.h"
 
 namespace eagervm::cuda {
 

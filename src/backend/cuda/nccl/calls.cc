@@ -18,14 +18,15 @@ ncclDataType_t TypeOf(DType type) {
   return kTypes[static_cast<size_t>(type)];
 }
 
-ncclRedOp_t OperationOf(ReduceType type) {
+ncclRedOp_t OperationOf(ReduceType type, int members) {
   switch (type) {
     case ReduceType::kSum:
       return ncclSum;
     case ReduceType::kProduct:
       return ncclProd;
     case ReduceType::kAverage:
-      return ncclAvg;
+      // Before NCCL 2.29.7 an average over one rank may leave its last elements unwritten.
+      return members == 1 ? ncclSum : ncclAvg;
     case ReduceType::kMax:
     case ReduceType::kAny:
       return ncclMax;
@@ -57,13 +58,14 @@ bool TakesPart(const Collective& collective, int member) {
   });
 }
 
-absl::Status Call(const Collective& collective, int member, ncclComm_t comm, cudaStream_t stream) {
+absl::Status Call(const Collective& collective, int member, int members, ncclComm_t comm,
+                  cudaStream_t stream) {
   if (collective.kind == Kind::kTransfers) return Transfer(collective, member, comm, stream);
   const auto piece = std::ranges::find(collective.pieces, member, &Collective::Piece::member);
   const auto* in = static_cast<const char*>(piece->in);
   auto* out = static_cast<char*>(piece->out);
   const ncclDataType_t type = TypeOf(collective.dtype);
-  const ncclRedOp_t op = OperationOf(collective.reduce);
+  const ncclRedOp_t op = OperationOf(collective.reduce, members);
   const auto reduce = [&](const void* from, size_t count, int root) {
     return Check(
         ncclReduce(from, root == member ? out : nullptr, count, type, op, root, comm, stream),

@@ -12,12 +12,20 @@ namespace {
 
 class NcclChannel final : public Channel {
  public:
-  NcclChannel(std::shared_ptr<Clique> clique, std::shared_ptr<Monitor> monitor,
+  NcclChannel(std::shared_ptr<Clique> clique, std::shared_ptr<Monitor> monitor, int members,
               std::chrono::milliseconds timeout)
-      : clique_(std::move(clique)), monitor_(std::move(monitor)), timeout_(timeout) {}
+      : clique_(std::move(clique)),
+        monitor_(std::move(monitor)),
+        members_(members),
+        timeout_(timeout) {}
   ~NcclChannel() override;
 
   absl::Status Run(const Collective& collective, const StepContext& context) override;
+  absl::Status status() override {
+    EAGERVM_TRY(clique_->failure());
+    return cuda::CheckProcess();
+  }
+  void Abort(const absl::Status& why) override { monitor_->Abort(*clique_, why); }
 
  private:
   struct Side {
@@ -36,6 +44,7 @@ class NcclChannel final : public Channel {
 
   const std::shared_ptr<Clique> clique_;
   const std::shared_ptr<Monitor> monitor_;
+  const int members_;
   const std::chrono::milliseconds timeout_;
   std::map<int, Side> sides_;
 };
@@ -81,9 +90,9 @@ absl::Status NcclChannel::Run(const Collective& collective, const StepContext& c
   }
   if (parts.empty()) return absl::OkStatus();
 
-  EAGERVM_ASSIGN(Monitor::Flight* const flight,
-                 monitor_->Begin({collective.label, clique_.get(), device, stream, std::move(sides),
-                                  timeout_}));
+  EAGERVM_ASSIGN(
+      Monitor::Flight* const flight,
+      monitor_->Begin({collective.label, clique_, device, stream, std::move(sides), timeout_}));
   absl::Status status = Enqueue(collective, parts, stream, *flight);
   // Even after a failure, since the instruction's memory is free once the stream has finished it.
   for (const Part& part : parts) {
@@ -104,13 +113,13 @@ absl::Status NcclChannel::Enqueue(const Collective& collective, const std::vecto
   }
   absl::Status status = clique_->Issue([&] {
     for (const auto& [seat, side] : parts) {
-      EAGERVM_TRY(Call(collective, seat->member, seat->comm, side ? side->stream : stream));
+      EAGERVM_TRY(
+          Call(collective, seat->member, members_, seat->comm, side ? side->stream : stream));
     }
     return absl::OkStatus();
   });
-  if (absl::IsInvalidArgument(status)) return status;  // The whole group was dropped.
-
-  // NCCL may have to connect to a peer first. The monitor ends these waits.
+  // NCCL may have to connect to a peer first. The monitor ends these waits. Any error ends the
+  // clique, since a non-blocking communicator keeps even that of a wrong argument.
   for (const cuda::Backoff backoff; status.ok(); backoff.Pause()) {
     const absl::StatusOr<bool> enqueued = clique_->Poll();
     if (enqueued.value_or(false)) return status;
@@ -137,9 +146,9 @@ absl::Status NcclChannel::Join(const Side& side, cudaStream_t stream, Monitor::F
 }  // namespace
 
 std::unique_ptr<Channel> NewChannel(std::shared_ptr<Clique> clique,
-                                    std::shared_ptr<Monitor> monitor,
+                                    std::shared_ptr<Monitor> monitor, int members,
                                     std::chrono::milliseconds timeout) {
-  return std::make_unique<NcclChannel>(std::move(clique), std::move(monitor), timeout);
+  return std::make_unique<NcclChannel>(std::move(clique), std::move(monitor), members, timeout);
 }
 
 }  // namespace eagervm::nccl

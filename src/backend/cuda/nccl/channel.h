@@ -8,7 +8,7 @@ namespace eagervm::nccl {
 
 // It closes the clique in the end.
 std::unique_ptr<Channel> NewChannel(std::shared_ptr<Clique> clique,
-                                    std::shared_ptr<Monitor> monitor,
+                                    std::shared_ptr<Monitor> monitor, int members,
                                     std::chrono::milliseconds timeout);
 
 }  // namespace eagervm::nccl

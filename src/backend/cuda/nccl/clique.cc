@@ -86,6 +86,11 @@ void Clique::Fail(const absl::Status& why) {
   EndLocked(why, ncclCommAbort);
 }
 
+absl::Status Clique::failure() {
+  const std::lock_guard lock(mutex_);
+  return ended_;
+}
+
 void Clique::EndLocked(const absl::Status& why, ncclResult_t (*end)(ncclComm_t)) {
   if (!ended_.ok()) return;
   ended_ = why;

@@ -35,9 +35,11 @@ class Clique : public std::enable_shared_from_this<Clique> {
   absl::Status Issue(absl::FunctionRef<absl::Status()> calls);
   // Whether NCCL has enqueued all that was issued; or the failure, or an asynchronous error.
   absl::StatusOr<bool> Poll();
+  absl::Status Settle(Deadline deadline);  // Polls until NCCL has nothing in progress.
 
   // Ends the clique with `why`, if nothing has yet. Does not wait for the aborts, which may block.
   void Fail(const absl::Status& why);
+  absl::Status failure();  // What has ended it, if anything. Calls neither NCCL nor CUDA.
   // After Fail: whether NCCL will enqueue nothing more.
   bool IsQuiet();
 
@@ -46,7 +48,6 @@ class Clique : public std::enable_shared_from_this<Clique> {
   bool Close(Deadline deadline, std::chrono::milliseconds grace);
 
  private:
-  absl::Status Settle(Deadline deadline);
   absl::StatusOr<bool> PollLocked();
   // Calls `end` on a thread for each communicator, since one call may block and hold up the rest.
   void EndLocked(const absl::Status& why, ncclResult_t (*end)(ncclComm_t));

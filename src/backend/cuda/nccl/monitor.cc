@@ -34,15 +34,17 @@ Monitor::~Monitor() {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
   }
-  wake_.notify_one();
-  if (thread_.joinable()) thread_.join();
+  wake_.notify_all();
+  for (std::thread* thread : {&poller_, &timer_}) {
+    if (thread->joinable()) thread->join();
+  }
   for (auto& [device, events] : events_) {
     if (const cuda::DeviceScope scope(device); scope.status().ok()) events.Clear();
   }
 }
 
 absl::StatusOr<Monitor::Flight*> Monitor::Begin(Launch launch) {
-  const auto flight = std::make_shared<Flight>(*this, std::move(launch));
+  const auto flight = std::make_shared<Flight>(shared_from_this(), std::move(launch));
   EAGERVM_TRY(cuda::Attach(flight));
   std::unique_lock lock(mutex_);
   cuda::EventPool& events = events_[flight->launch_.device];
@@ -53,7 +55,7 @@ absl::StatusOr<Monitor::Flight*> Monitor::Begin(Launch launch) {
   EAGERVM_TRY(cuda::Check(cudaEventRecord(flight->start_, stream), "cudaEventRecord"));
 
   lock.lock();
-  // The Vm has yet to poison what a failed flight wrote, so this one might send that to its peers.
+  // As in Fail: it may read what a failed flight wrote, which the Vm has yet to poison.
   for (const Flight* earlier : flights_) {
     if (!troubled_) break;
     if (earlier->launch_.stream != stream || earlier->status_.ok() || earlier->step_failed_)
@@ -61,72 +63,130 @@ absl::StatusOr<Monitor::Flight*> Monitor::Begin(Launch launch) {
     return Prefixed("it follows " + earlier->launch_.label, earlier->status_);
   }
   try {
-    if (!thread_.joinable()) thread_ = std::thread(&Monitor::Work, this);
+    if (!poller_.joinable()) {
+      poller_ = std::thread([this] {
+        Work("evm-nccl", [this] {
+          const std::lock_guard polling(polling_);
+          Poll();
+        });
+      });
+    }
+    if (!timer_.joinable()) {
+      timer_ = std::thread([this] {
+        Work("evm-nccl-timer", [this] {
+          const std::lock_guard timing(mutex_);
+          EnforceDeadlines();
+        });
+      });
+    }
   } catch (const std::system_error& error) {
     return absl::ResourceExhaustedError(fmt::format("cannot start a thread: {}", error.what()));
   }
+  if (flights_.empty()) wake_.notify_all();
   flights_.push_back(flight.get());
-  if (idle_) wake_.notify_one();
   return flight.get();
 }
 
+void Monitor::Abort(Clique& clique, const absl::Status& why) {
+  const std::lock_guard lock(mutex_);
+  troubled_ = true;
+  clique.Fail(why);
+  const auto first = std::ranges::find_if(flights_, [&](const Flight* flight) {
+    return flight->launch_.clique.get() == &clique && !flight->finished_;
+  });
+  if (first != flights_.end()) Fail(**first, why);
+}
+
 void Monitor::Close(Clique& clique, std::chrono::milliseconds timeout) {
+  {
+    const std::lock_guard polling(polling_);
+    const std::lock_guard lock(mutex_);
+    flights_.remove_if([&](const Flight* one) { return one->launch_.clique.get() == &clique; });
+  }
   if (!clique.Close(troubled_ ? std::min(grace_, timeout) : timeout, grace_)) troubled_ = true;
 }
 
-void Monitor::Work() {
-  pthread_setname_np(pthread_self(), "evm-nccl");
-  for (std::unique_lock lock(mutex_); !stopping_;) {
-    idle_ = flights_.empty();
-    if (idle_) {
-      wake_.wait(lock);
-    } else {
-      wake_.wait_for(lock, kSweepPeriod);
-    }
-    Sweep();
+void Monitor::Work(const char* thread_name, absl::FunctionRef<void()> sweep) {
+  pthread_setname_np(pthread_self(), thread_name);
+  for (;; sweep()) {
+    std::unique_lock lock(mutex_);
+    wake_.wait(lock, [this] { return stopping_ || !flights_.empty(); });
+    if (wake_.wait_for(lock, kSweepPeriod, [this] { return stopping_; })) return;
   }
 }
 
-void Monitor::Sweep(const Flight* until) {
+void Monitor::Poll(const Flight* until) {
   std::vector<cudaStream_t> busy;  // A stream's later flights cannot have started.
+  std::unique_lock lock(mutex_);
   for (Flight* flight : flights_) {
-    if (flight == until) return;
+    if (flight == until || !cuda::CheckProcess().ok()) return;
     if (flight->finished_ || std::ranges::count(busy, flight->launch_.stream) != 0) continue;
-    const cuda::DeviceScope scope(flight->launch_.device);
-    if (!cuda::CheckProcess().ok()) return;
+    lock.unlock();
     Examine(*flight);
+    lock.lock();
     if (!flight->finished_) busy.push_back(flight->launch_.stream);
   }
 }
 
 void Monitor::Examine(Flight& flight) {
   const Launch& launch = flight.launch_;
-  const absl::StatusOr<bool> started = IsReached(cudaEventQuery(flight.start_));
-  const absl::StatusOr<bool> ended =
-      flight.launched_ ? IsReached(cudaEventQuery(flight.end_)) : false;
-  // After the queries, so that an error which ended the work is not missed.
-  absl::Status status = started.status();
-  status.Update(ended.status());
-  bool sides_ended = true;
-  for (cudaStream_t side : launch.sides) {
-    const absl::StatusOr<bool> idle = IsReached(cudaStreamQuery(side));
-    status.Update(idle.status());
-    sides_ended = sides_ended && idle.value_or(true);
-  }
-  status.Update(launch.clique->Poll().status());
-  if (!status.ok()) Fail(flight, status);
+  std::unique_lock lock(mutex_);
+  if (flight.finished_) return;
+  const bool launched = flight.launched_;
+  flight.answer_due_ = launch.timeout;
+  lock.unlock();
 
-  flight.finished_ = ended.value_or(sides_ended);  // A GPU that has failed waits for no other.
-  if (flight.finished_ || !started.value_or(true)) return;
-  if (!flight.deadline_) flight.deadline_ = flight.status_.ok() ? launch.timeout : grace_;
-  if (!flight.deadline_->expired()) return;
-  if (flight.status_.ok()) {
-    return Fail(flight, absl::DeadlineExceededError(fmt::format(
-                            "timed out after {} ms waiting for a peer", launch.timeout.count())));
+  absl::StatusOr<bool> started = false, ended = false;
+  absl::Status status;
+  bool sides_ended = true;
+  if (const cuda::DeviceScope scope(launch.device); cuda::CheckProcess().ok()) {
+    started = IsReached(cudaEventQuery(flight.start_));
+    if (launched) ended = IsReached(cudaEventQuery(flight.end_));
+    status.Update(started.status());
+    status.Update(ended.status());
+    for (cudaStream_t side : launch.sides) {
+      const absl::StatusOr<bool> idle = IsReached(cudaStreamQuery(side));
+      status.Update(idle.status());
+      sides_ended = sides_ended && idle.value_or(true);
+    }
   }
-  cuda::GiveUp({flight.status_.code(),
-                fmt::format("{}: {}; it is still on the GPU, so this process has given CUDA up",
-                            launch.label, std::string(flight.status_.message()))});
+  // After the queries, so that an error which ended the work is not missed.
+  status.Update(launch.clique->Poll().status());
+
+  lock.lock();
+  flight.answer_due_.reset();
+  if (!status.ok()) Fail(flight, status);
+  if (ended.value_or(sides_ended)) flight.finished_ = true;  // A failed GPU waits for no other.
+  if (started.value_or(true) && !std::exchange(flight.started_, true)) SetDeadline(flight);
+}
+
+// If a peer was missing while NCCL connected, nothing is on the GPU yet, and the launch ends only
+// when the whole abort has. That joins NCCL's threads, which may take much longer than the grace.
+void Monitor::SetDeadline(Flight& flight) const {
+  if (!flight.started_) return;
+  const std::chrono::milliseconds timeout = flight.launch_.timeout;
+  flight.deadline_ = flight.status_.ok() ? timeout
+                     : flight.launched_  ? grace_
+                                         : std::max(grace_, timeout);
+}
+
+void Monitor::EnforceDeadlines() {
+  for (Flight* flight : flights_) {
+    const std::optional<Deadline>& due = flight->started_ ? flight->deadline_ : flight->answer_due_;
+    if (flight->finished_ || !due || !due->expired() || !cuda::CheckProcess().ok()) continue;
+    const Launch& launch = flight->launch_;
+    const bool had_started = std::exchange(flight->started_, true);
+    if (flight->status_.ok()) {
+      Fail(*flight, absl::DeadlineExceededError(fmt::format(
+                        "timed out after {} ms waiting for a peer", launch.timeout.count())));
+    } else if (!had_started) {
+      SetDeadline(*flight);
+    } else {
+      cuda::GiveUp({flight->status_.code(),
+                    fmt::format("{}: {}; it is still on the GPU, so this process has given CUDA up",
+                                launch.label, std::string(flight->status_.message()))});
+    }
+  }
 }
 
 // Those behind it may read what it left half written, and would each wait out a timeout in turn.
@@ -139,7 +199,7 @@ void Monitor::Fail(Flight& culprit, const absl::Status& why) {
     Flight& flight = **next;
     if (flight.launch_.stream == culprit.launch_.stream && flight.status_.ok()) {
       flight.status_ = &flight == &culprit ? why : later;
-      flight.deadline_.reset();
+      SetDeadline(flight);
       flight.launch_.clique->Fail(later);
     }
     if (&flight == &culprit) break;
@@ -147,17 +207,19 @@ void Monitor::Fail(Flight& culprit, const absl::Status& why) {
 }
 
 Monitor::Flight::~Flight() {
-  const std::lock_guard lock(monitor_.mutex_);
-  monitor_.flights_.remove(this);
+  const std::lock_guard polling(monitor_->polling_);
+  const std::lock_guard lock(monitor_->mutex_);
+  monitor_->flights_.remove(this);
   for (cudaEvent_t event : {start_, end_}) {
-    if (event != nullptr) monitor_.events_[launch_.device].Put(event);
+    if (event != nullptr) monitor_->events_[launch_.device].Put(event);
   }
 }
 
 absl::Status Monitor::Flight::Fail(const absl::Status& why) {
-  const std::lock_guard lock(monitor_.mutex_);
-  monitor_.Sweep(this);  // Earlier flights that have finished are not to fail with the clique.
-  monitor_.Fail(*this, why);
+  const std::lock_guard polling(monitor_->polling_);
+  monitor_->Poll(this);  // Earlier flights that have finished are not to fail with the clique.
+  const std::lock_guard lock(monitor_->mutex_);
+  monitor_->Fail(*this, why);
   step_failed_ = true;
   return status_;
 }
@@ -169,24 +231,25 @@ absl::Status Monitor::Flight::Launched() {
     cuda::Await(launch_.stream).IgnoreError();
     for (cudaStream_t side : launch_.sides) cuda::Await(side).IgnoreError();
   }
-  const std::lock_guard lock(monitor_.mutex_);
+  const std::lock_guard lock(monitor_->mutex_);
   (status.ok() ? launched_ : finished_) = true;
+  if (!status_.ok()) monitor_->SetDeadline(*this);
   return status;
 }
 
 absl::Status Monitor::Flight::Outcome() {
-  const std::lock_guard lock(monitor_.mutex_);
-  if (const auto own = std::ranges::find(monitor_.flights_, this); own != monitor_.flights_.end()) {
-    if (!finished_) monitor_.Examine(*this);
-    monitor_.flights_.erase(own);
-  }
+  const std::lock_guard polling(monitor_->polling_);
+  monitor_->Examine(*this);
+  const std::lock_guard lock(monitor_->mutex_);
+  std::list<Flight*>& flights = monitor_->flights_;
+  if (const auto own = std::ranges::find(flights, this); own != flights.end()) flights.erase(own);
   return Prefixed(launch_.label, status_);
 }
 
 void Monitor::Flight::Drain() {
   for (const cuda::Backoff backoff; cuda::CheckProcess().ok(); backoff.Pause()) {
-    const std::lock_guard lock(monitor_.mutex_);
-    if (finished_ || std::ranges::count(monitor_.flights_, this) == 0) return;
+    const std::lock_guard lock(monitor_->mutex_);
+    if (finished_ || std::ranges::count(monitor_->flights_, this) == 0) return;
   }
 }
 

@@ -1,7 +1,8 @@
 // Gives every collective on the GPUs an end: its result, an abort, or giving CUDA up. Thread-safe.
 //
-// It has a thread of its own, because a stream's launches are awaited only once their batch has
-// ended, and a later step of the batch may itself be waiting for a peer.
+// One thread polls the GPUs, since a launch that is stuck keeps its stream's own threads waiting.
+// Another keeps the deadlines and calls no CUDA, because a CUDA call can block for as long as a
+// collective hangs: a kernel's first launch holds the context's lock until the GPU is idle.
 #pragma once
 
 #include <atomic>
@@ -17,15 +18,15 @@
 
 namespace eagervm::nccl {
 
-class Monitor {
+class Monitor : public std::enable_shared_from_this<Monitor> {
  public:
   class Flight;
   struct Launch {
     std::string label;
-    Clique* clique;  // It and the streams outlast the flight, as does the monitor.
-    int device;      // Of `stream`.
+    std::shared_ptr<Clique> clique;
+    int device;  // Of `stream`.
     cudaStream_t stream;
-    std::vector<cudaStream_t> sides;
+    std::vector<cudaStream_t> sides;  // They last until the clique is closed.
     std::chrono::milliseconds timeout;
   };
 
@@ -34,31 +35,40 @@ class Monitor {
 
   // For a step, before it launches. The flight lasts as long as the instruction.
   absl::StatusOr<Flight*> Begin(Launch launch);
+  // Ends a clique, and fails its flights and those behind them. Does not wait.
+  void Abort(Clique& clique, const absl::Status& why);
   // Closes a clique, with little patience once any has failed: its peer is probably gone.
   void Close(Clique& clique, std::chrono::milliseconds timeout);
 
  private:
-  void Work();
-  // These need the mutex.
-  void Sweep(const Flight* until = nullptr);
+  // Calls `sweep` periodically while there are flights.
+  void Work(const char* thread_name, absl::FunctionRef<void()> sweep);
+  // These two need `polling_`, and take the mutex.
+  void Poll(const Flight* until = nullptr);
   void Examine(Flight& flight);
+  // These need the mutex.
+  void EnforceDeadlines();
+  void SetDeadline(Flight& flight) const;
   void Fail(Flight& culprit, const absl::Status& why);
 
   const std::chrono::milliseconds grace_;
   std::atomic<bool> troubled_ = false;
-  std::mutex mutex_;
+  // Held while CUDA is asked about a flight, and to take one off the list. Before `mutex_`.
+  std::mutex polling_;
+  std::mutex mutex_;            // Never held during a CUDA call.
   std::list<Flight*> flights_;  // In the order of launch, until their outcome is taken.
   std::map<int, cuda::EventPool> events_;
   bool stopping_ = false;
-  bool idle_ = false;
   std::condition_variable wake_;
-  std::thread thread_;
+  std::thread poller_;
+  std::thread timer_;
 };
 
 // One collective between its launch and its outcome.
 class Monitor::Flight final : public cuda::Watch {
  public:
-  Flight(Monitor& monitor, Launch launch) : monitor_(monitor), launch_(std::move(launch)) {}
+  Flight(std::shared_ptr<Monitor> monitor, Launch launch)
+      : monitor_(std::move(monitor)), launch_(std::move(launch)) {}
   ~Flight() override;
 
   cudaEvent_t start() const { return start_; }  // Reached when the inputs are ready.
@@ -72,15 +82,17 @@ class Monitor::Flight final : public cuda::Watch {
  private:
   friend class Monitor;
 
-  Monitor& monitor_;
+  const std::shared_ptr<Monitor> monitor_;
   const Launch launch_;
   cudaEvent_t start_ = nullptr;
   cudaEvent_t end_ = nullptr;
   // The monitor's mutex guards the rest.
   bool launched_ = false;  // `end_` has been recorded.
+  bool started_ = false;   // The GPU has reached `start_`, or cannot be asked.
   bool finished_ = false;
   bool step_failed_ = false;  // So the Vm knows of the failure before it launches anything more.
-  std::optional<Deadline> deadline_;  // Once it has started: its timeout, or its grace.
+  std::optional<Deadline> deadline_;    // Once it has started: its timeout, or its grace.
+  std::optional<Deadline> answer_due_;  // While CUDA is being asked about it.
   absl::Status status_;
 };
 

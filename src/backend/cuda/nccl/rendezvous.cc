@@ -3,7 +3,10 @@
 #include <eagervm/cuda/backend.h>
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <cstring>
+#include <map>
 
 #include "backend/cuda/nccl/clique.h"
 #include "keep.h"
@@ -16,13 +19,23 @@ namespace {
 struct Card {
   ncclUniqueId id;  // Member 0's counts.
   cudaUUID_t gpu;   // An index would not do: each process may see other GPUs.
-  char failure[112];
+  bool may_share_gpu;
+  char failure[111];
 };
+
+// NCCL allows it as an experiment.
+bool MayShareGpu() {
+  const char* enabled = std::getenv("NCCL_MULTI_RANK_GPU_ENABLE");  // NOLINT(concurrency-mt-unsafe)
+  int version = 0;
+  return enabled != nullptr && std::string_view(enabled) == "1" &&
+         ncclGetVersion(&version) == ncclSuccess && version >= NCCL_VERSION(2, 30, 0);
+}
 
 absl::Status Fill(Card& card, int member, int device) {
   cudaDeviceProp properties = {};
   EAGERVM_TRY(cuda::Check(cudaGetDeviceProperties(&properties, device), "cudaGetDeviceProperties"));
   card.gpu = properties.uuid;
+  card.may_share_gpu = MayShareGpu();
   return member == 0 ? Check(ncclGetUniqueId(&card.id), "ncclGetUniqueId") : absl::OkStatus();
 }
 
@@ -49,6 +62,8 @@ absl::Status Compare(const ChannelOptions& options, const std::vector<Card>& car
   const auto machine = [&](size_t i) {
     return options.network != nullptr ? options.network->MachineOf(members[i].rank) : 0;
   };
+  const bool may_share = std::ranges::all_of(cards, &Card::may_share_gpu);
+  std::map<std::pair<int, std::string_view>, size_t> first_on_gpu;
   for (size_t i = 0; i < cards.size(); ++i) {
     const std::string_view failure(cards[i].failure,
                                    strnlen(cards[i].failure, sizeof Card::failure));
@@ -56,15 +71,12 @@ absl::Status Compare(const ChannelOptions& options, const std::vector<Card>& car
       return absl::UnavailableError(
           fmt::format("member {} failed: {}", members[i].ToString(), failure));
     }
-    for (size_t j = 0; j < i; ++j) {
-      if (machine(i) != machine(j) ||
-          std::memcmp(&cards[i].gpu, &cards[j].gpu, sizeof(cudaUUID_t)) != 0) {
-        continue;
-      }
-      return absl::InvalidArgumentError(
-          fmt::format("members {} and {} are the same GPU, and NCCL needs one for each",
-                      members[j].ToString(), members[i].ToString()));
-    }
+    const std::string_view gpu(cards[i].gpu.bytes, sizeof cards[i].gpu.bytes);
+    const auto [first, added] = first_on_gpu.try_emplace({machine(i), gpu}, i);
+    if (added || may_share) continue;
+    return absl::InvalidArgumentError(
+        fmt::format("members {} and {} are the same GPU, and NCCL needs one for each",
+                    members[first->second].ToString(), members[i].ToString()));
   }
   return absl::OkStatus();
 }

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "backend/cuda/device.h"
 #include "backend/cuda/nccl/channel.h"
-#include "backend/cuda/nccl/pinned.h"
 #include "backend/cuda/nccl/rendezvous.h"
 #include "status_macros.h"
 
@@ -14,6 +14,14 @@ namespace eagervm::nccl {
 namespace {
 
 using Seats = std::vector<Clique::Seat>;
+
+// Any question to a communicator that is still initialising is an error that lasts.
+absl::Status AwaitReady(const std::vector<ncclComm_t>& comms, Deadline deadline) {
+  Seats seats;
+  seats.reserve(comms.size());
+  for (ncclComm_t comm : comms) seats.push_back({0, 0, comm});
+  return Clique(std::move(seats), /*owned=*/false).Settle(deadline);
+}
 
 // The seat that an adopted communicator says it has.
 absl::StatusOr<Clique::Seat> SeatOf(ncclComm_t comm) {
@@ -52,11 +60,13 @@ class NcclTransport final : public Transport {
 
  private:
   // Null if none was given for the group.
-  absl::StatusOr<std::shared_ptr<Clique>> Adopt(const GroupInfo& group, Seats seats);
+  absl::StatusOr<std::shared_ptr<Clique>> Adopt(const GroupInfo& group, Seats seats,
+                                                Deadline deadline);
   std::shared_ptr<Monitor> SharedMonitor();
 
   std::mutex mutex_;
   Options options_;  // Owned communicators leave `adopted` when a channel takes them.
+  std::map<ncclComm_t, std::shared_ptr<Clique>> last_use_;  // Of those that are not owned.
   // The channels keep it, so that its thread and events end with the Context.
   std::weak_ptr<Monitor> monitor_;
 };
@@ -64,9 +74,13 @@ class NcclTransport final : public Transport {
 NcclTransport::~NcclTransport() {
   for (const Adopted& adopted : options_.adopted) {
     if (!adopted.owned || !cuda::CheckProcess().ok()) continue;
+    // One that is not ready cannot name its device, so it is aborted from that of a member.
+    const Seats::value_type unknown = {0, adopted.members[0].device.index()};
     Seats seats;
     for (ncclComm_t comm : adopted.comms) {
-      if (const auto seat = SeatOf(comm); seat.ok()) seats.push_back(*seat);
+      const bool ready = AwaitReady({comm}, options_.grace).ok();
+      seats.push_back(ready ? SeatOf(comm).value_or(unknown) : unknown);
+      seats.back().comm = comm;
     }
     std::make_shared<Clique>(std::move(seats), /*owned=*/true)
         ->Close(options_.grace, options_.grace);
@@ -79,9 +93,9 @@ absl::StatusOr<std::unique_ptr<Channel>> NcclTransport::Open(const ChannelOption
   seats.reserve(group.local.size());
   for (const int member : group.local)
     seats.push_back({member, group.members[member].device.index()});
-  EAGERVM_ASSIGN(std::shared_ptr<Clique> clique, Adopt(group, seats));
+  const Deadline deadline = options_.open_timeout.value_or(options.timeout);
+  EAGERVM_ASSIGN(std::shared_ptr<Clique> clique, Adopt(group, seats, deadline));
   if (clique == nullptr) {
-    const Deadline deadline = options_.open_timeout.value_or(options.timeout);
     EAGERVM_ASSIGN(const ncclUniqueId id, Rendezvous(options, deadline));
     clique = std::make_shared<Clique>(std::move(seats), /*owned=*/true);
     if (absl::Status status = clique->Join(id, group.size(), deadline); !status.ok()) {
@@ -89,16 +103,27 @@ absl::StatusOr<std::unique_ptr<Channel>> NcclTransport::Open(const ChannelOption
       return status;
     }
   }
-  return NewChannel(std::move(clique), SharedMonitor(), options.timeout);
+  return NewChannel(std::move(clique), SharedMonitor(), group.size(), options.timeout);
 }
 
-absl::StatusOr<std::shared_ptr<Clique>> NcclTransport::Adopt(const GroupInfo& group, Seats seats) {
+absl::StatusOr<std::shared_ptr<Clique>> NcclTransport::Adopt(const GroupInfo& group, Seats seats,
+                                                             Deadline deadline) {
   const std::lock_guard lock(mutex_);
   const auto adopted = std::ranges::find(options_.adopted, group.members, &Adopted::members);
   if (adopted == options_.adopted.end()) return nullptr;
+  // After a failure the ranks may have launched different calls, which would shift all later ones.
+  const auto last = last_use_.find(adopted->comms[0]);
+  if (last != last_use_.end() && !last->second->failure().ok()) {
+    return absl::FailedPreconditionError("its adopted communicators have failed in an earlier use");
+  }
+  EAGERVM_TRY(AwaitReady(adopted->comms, deadline));
   EAGERVM_TRY(Fit(adopted->comms, group.size(), seats));
   auto clique = std::make_shared<Clique>(std::move(seats), adopted->owned);
-  if (adopted->owned) options_.adopted.erase(adopted);
+  if (adopted->owned) {
+    options_.adopted.erase(adopted);
+  } else {
+    last_use_[adopted->comms[0]] = clique;
+  }
   return clique;
 }
 
@@ -142,8 +167,6 @@ absl::Status Validate(const ContextOptions& options, const Options& nccl) {
 absl::Status AddTo(ContextOptions& options, Options nccl) {
   EAGERVM_TRY(Validate(options, nccl));
   options.comm.transports.push_back(std::make_shared<NcclTransport>(std::move(nccl)));
-  std::shared_ptr<MemoryResource>& pinned = options.pinned_memory.resource;
-  if (pinned != nullptr) pinned = WithDeferredFrees(std::move(pinned));
   return absl::OkStatus();
 }
 

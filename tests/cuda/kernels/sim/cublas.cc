@@ -68,7 +68,8 @@ cublasStatus_t Gemm(cublasHandle_t handle, const T* alpha, Operand<const T> a, O
     if (IsOn(handle->device, {alpha, 1}) || IsOn(handle->device, {beta, 1})) {
       return Refuse("alpha and beta must be on the host");
     }
-    const WorkOptions options = {.uses = {a.range(), b.range(), c.range(), handle->workspace}};
+    const WorkOptions options = {.uses = {a.range(), b.range(), c.range(), handle->workspace},
+                                 .kernel = reinterpret_cast<const void*>(&Gemm<T>)};
     for (const Range range : options.uses) {
       if (!IsOn(handle->device, range)) return Refuse("memory is not on the handle's device");
     }

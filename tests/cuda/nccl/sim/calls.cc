@@ -4,6 +4,10 @@
 
 #include "cuda/nccl/sim/state.h"
 
+// The simulated runtime has it with any toolkit, but only the headers of 12.8 and later declare it.
+// NOLINTNEXTLINE(readability-redundant-declaration, readability-identifier-naming)
+extern "C" cudaError_t cudaStreamGetDevice(cudaStream_t, int*);
+
 namespace eagervm::sim::nccl {
 namespace {
 
@@ -38,7 +42,7 @@ ncclResult_t CheckMemory(const char* function, const Operation& op, Kernel& kern
 
 // Any two GPUs must issue the collectives that they share in one order.
 void CheckOrder(const ncclComm& comm) {
-  if (comm.world->deserted) return;
+  if (comm.world->deserted || comm.world->shares_gpu) return;
   std::map<int, Gpu>& gpus = TheState().gpus;
   for (const ncclComm* other : comm.world->comms) {
     if (other == &comm) continue;
@@ -59,7 +63,7 @@ ncclResult_t AddToGroup(const char* function, const Operation& op, ncclComm_t co
   if (comm->finalized) return Refuse(function, "the communicator has been finalised");
   Gpu& gpu = TheState().gpus[comm->device];
   if (const ncclResult_t error = std::exchange(gpu.faults.next_call, ncclSuccess)) {
-    if (error != ncclInvalidArgument) comm->error = error;
+    if (error != ncclInvalidArgument || !comm->blocking) comm->error = error;
     return error;
   }
   if (SizeOf(op.type) == 0 || op.reduction >= ncclNumOps || op.peer < 0 ||
@@ -67,7 +71,7 @@ ncclResult_t AddToGroup(const char* function, const Operation& op, ncclComm_t co
     return Refuse(function, "no such type, reduction or rank", ncclInvalidArgument);
   }
   const std::thread::id self = std::this_thread::get_id();
-  if (gpu.issuer != std::thread::id() && gpu.issuer != self)
+  if (gpu.issuer != std::thread::id() && gpu.issuer != self && !comm->world->shares_gpu)
     return Refuse(function, "another thread is issuing on the GPU");
   const auto drives = [&](ncclComm_t c) { return c != comm && c->maker == comm->maker; };
   const bool alone = open_group.depth == 1 && open_group.implicit;
@@ -75,13 +79,11 @@ ncclResult_t AddToGroup(const char* function, const Operation& op, ncclComm_t co
                 (!op.is_collective() && op.peer == comm->rank))) {
     return Refuse(function, "this waits for a later call of the same thread, so it needs a group");
   }
-#if CUDART_VERSION >= 12080
   if (int device = 0; cudaStreamGetDevice(stream, &device) != cudaSuccess) {
     return comm->error = ncclUnhandledCudaError;
   } else if (device != comm->device) {
     return Refuse(function, "the stream is not on the communicator's GPU", ncclInvalidArgument);
   }
-#endif
   std::vector<Kernel>& kernels = open_group.kernels;
   auto kernel = std::ranges::find(kernels, comm, &Kernel::comm);
   if (kernel == kernels.end()) kernel = kernels.insert(kernel, {comm, stream});

@@ -1,6 +1,7 @@
 // The life of a communicator.
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <utility>
 
 #include "cuda/nccl/sim/state.h"
@@ -23,7 +24,12 @@ ncclResult_t Add(ncclComm_t* made, const ncclUniqueId& id, int size, int rank, i
     return Refuse("ncclCommInit", "the size or the rank does not fit the other ranks'");
   }
   if (std::ranges::any_of(world.comms, [&](ncclComm_t c) { return c && c->device == device; })) {
-    return Refuse("ncclCommInit", "two ranks are on one GPU");
+    const char* enabled =
+        std::getenv("NCCL_MULTI_RANK_GPU_ENABLE");  // NOLINT(concurrency-mt-unsafe)
+    if (enabled == nullptr || *enabled != '1' || state.version < NCCL_VERSION(2, 30, 0)) {
+      return Refuse("ncclCommInit", "two ranks are on one GPU");
+    }
+    world.shares_gpu = true;
   }
   *made = world.comms[rank] = &state.comms.emplace_back(ncclComm{&world, rank, device, blocking});
   ++state.counters.live;
@@ -88,9 +94,18 @@ void FailCommunicators(int device, ncclResult_t error, bool kernels_leave) {
   TheState().changed.notify_all();
 }
 
+int SetVersion(int version) {
+  const Lock lock(TheState().mutex);
+  return std::exchange(TheState().version, version);
+}
+
 Counters Count() {
   const Lock lock(TheState().mutex);
-  return TheState().counters;
+  Counters counters = TheState().counters;
+  for (const ncclComm& comm : TheState().comms) {
+    counters.connecting += static_cast<int>(comm.pending.size());
+  }
+  return counters;
 }
 
 }  // namespace eagervm::sim::nccl
@@ -107,6 +122,12 @@ const char* ncclGetErrorString(ncclResult_t result) {
                                     "remote process exited or there was a network error",
                                     "NCCL operation in progress"};
   return result < ncclNumResults ? kTexts[result] : "unknown result code";
+}
+
+ncclResult_t ncclGetVersion(int* version) {
+  const Lock lock(TheState().mutex);
+  *version = TheState().version;
+  return ncclSuccess;
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {

@@ -59,13 +59,23 @@ Type TypeOf(ncclDataType_t type) {
   }
 }
 
+void Spoil(const Operation& op, size_t rank, size_t ranks) {
+  const bool has_output = op.kind != Operation::kReduce || static_cast<size_t>(op.peer) == rank;
+  const size_t bytes = op.count * SizeOf(op.type) * (op.kind == Operation::kAllGather ? ranks : 1);
+  if (!op.abandoned && has_output && bytes != 0) std::memset(op.out, kGarbageByte, bytes);
+}
+
 void Perform(const ByRank& ops) {
   const auto call = [](const Operation* op) {
     return std::tie(op->kind, op->count, op->type, op->reduction, op->peer);
   };
   for (Operation* op : ops) op->done = true;
-  if (std::ranges::any_of(ops, [&](const Operation* op) { return call(op) != call(ops[0]); })) {
-    return Breach("NCCL: the ranks are in different collectives");
+  const bool differ =
+      std::ranges::any_of(ops, [&](const Operation* op) { return call(op) != call(ops[0]); });
+  if (differ) ++TheState().counters.mismatches;
+  if (differ || std::ranges::any_of(ops, &Operation::abandoned)) {
+    for (size_t rank = 0; rank < ops.size(); ++rank) Spoil(*ops[rank], rank, ops.size());
+    return;
   }
   const Operation& first = *ops[0];
   const size_t part = first.count * SizeOf(first.type);
@@ -81,6 +91,11 @@ void Perform(const ByRank& ops) {
   } else {
     TypeOf(first.type).reduce(ops, result);
   }
+  if (ops.size() == 1 && first.reduction == ncclAvg && part > (16 << 10) &&
+      TheState().version < NCCL_VERSION(2, 29, 7)) {
+    std::memcpy(first.out, result.data(), part - SizeOf(first.type));
+    return;
+  }
   for (int rank = 0; rank < std::ssize(ops); ++rank) {
     if (first.kind == Operation::kReduce && rank != first.peer) continue;
     std::memcpy(ops[rank]->out, &result[scatters ? rank * part : 0],
@@ -90,17 +105,19 @@ void Perform(const ByRank& ops) {
 
 void Deliver(Operation& send, Operation& receive) {
   send.done = receive.done = true;
-  if (send.count != receive.count || send.type != receive.type)
-    return Breach("NCCL: a send does not fit its receive");
+  const bool differ = send.count != receive.count || send.type != receive.type;
+  if (differ) ++TheState().counters.mismatches;
+  if (differ || send.abandoned || receive.abandoned) return Spoil(receive, 0, 1);
   if (send.count != 0) std::memmove(receive.out, send.in, send.count * SizeOf(send.type));
 }
 
-// A rank's first unfinished operation of a sort. One that has failed does no more.
+// A rank's first unfinished operation of a sort. After an asynchronous error its kernels do no
+// more, but one that was merely queued at an abort still runs and sends.
 template <class Matches>
 Operation* Next(const World& world, int rank, Matches matches) {
-  if (world.comms[rank]->error != ncclSuccess || world.comms[rank]->kernels_leave) return nullptr;
+  const bool failed = world.comms[rank]->error != ncclSuccess;
   for (const auto& [owner, op] : world.posted) {
-    if (owner == rank && !op->done && matches(*op)) return op;
+    if (owner == rank && !op->done && (!failed || op->abandoned) && matches(*op)) return op;
   }
   return nullptr;
 }
@@ -131,7 +148,7 @@ void Run(const std::shared_ptr<Kernel>& self) {
   ncclComm& comm = *kernel.comm;
   auto& queue = state.gpus[comm.device].kernels;
   // A GPU's fault drops kernels, whose communicators are then aborted.
-  if (!comm.kernels_leave &&
+  if (!comm.kernels_leave && !comm.world->shares_gpu &&
       *std::ranges::find_if(queue, [](const auto& k) { return !k->comm->kernels_leave; }) != self) {
     Breach("NCCL: nothing orders two kernels on one GPU");
   }
@@ -144,7 +161,15 @@ void Run(const std::shared_ptr<Kernel>& self) {
     return comm.kernels_leave || std::ranges::all_of(kernel.operations, &Operation::done);
   });
   --state.counters.waiting_kernels;
-  for (Operation& op : kernel.operations) world.posted.remove({comm.rank, &op});
+  for (Operation& op : kernel.operations) {
+    world.posted.remove({comm.rank, &op});
+    if (op.done || !comm.gone) continue;
+    Operation& left = world.abandoned.emplace_back(op);
+    left.abandoned = true;
+    world.posted.emplace_back(comm.rank, &left);
+  }
+  Advance(world);
+  state.changed.notify_all();
   std::erase(queue, self);
   --comm.unfinished;
 }

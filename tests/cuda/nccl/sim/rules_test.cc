@@ -45,6 +45,10 @@ struct Scene {
   void LaunchSum(ncclComm_t comm, int gpu, size_t count = 1, int stream = 0) const {
     Launch(comm, [&] { Sum(comm, gpu, count, stream); });
   }
+  unsigned char FirstByte(int gpu) const {
+    cudaStreamSynchronize(streams[gpu][0]);
+    return *memory[gpu];
+  }
   void Expect(std::string_view part, Site site = Site::Current()) {
     ExpectContains(catcher.Take(), part, site);
   }
@@ -61,11 +65,24 @@ TEST_CASE_METHOD(Scene, "ranks must issue in one order across communicators", "[
   Expect("different orders");
 }
 
-TEST_CASE_METHOD(Scene, "ranks must make the same call", "[rules]") {
+TEST_CASE_METHOD(Scene, "calls that do not match give garbage and no error", "[rules]") {
+  const int before = fake::Count().mismatches;
   LaunchSum(one[0], 0, 1);
   LaunchSum(one[1], 1, 2);
-  cudaStreamSynchronize(streams[0][0]);
-  Expect("different collectives");
+  CHECK(FirstByte(0) == fake::kGarbageByte);
+  CHECK(fake::Count().mismatches == before + 1);
+}
+
+TEST_CASE_METHOD(Scene, "the peer of an aborted kernel gets garbage and no error", "[rules]") {
+  LaunchSum(one[0], 0);
+  AwaitKernels(1);
+  ncclCommAbort(std::exchange(one[0], nullptr));
+  AwaitKernels(0);
+  LaunchSum(one[1], 1);
+  CHECK(FirstByte(1) == fake::kGarbageByte);
+  ncclResult_t state = ncclInternalError;
+  ncclCommGetAsyncError(one[1], &state);
+  CHECK(state == ncclSuccess);
 }
 
 TEST_CASE_METHOD(Scene, "communicators that share a GPU need an order on it", "[rules]") {

@@ -1,7 +1,9 @@
 // A strict stand-in for NCCL, which a test links instead of libnccl, beside the simulated runtime.
 // It reports through sim::Breach. Its ranks are threads of this process. Thread-safe.
 //
-// A call on a non-blocking communicator takes effect only once that has been polled twice.
+// A call on a non-blocking communicator takes effect only once that has been polled twice. As in
+// NCCL, the peers of an aborted kernel and calls that do not match finish with garbage and no
+// error.
 #pragma once
 
 #include <nccl.h>
@@ -21,11 +23,18 @@ void SetFaults(int device, const Faults& faults);
 // result.
 void FailCommunicators(int device, ncclResult_t error, bool kernels_leave = false);
 
+// As ncclGetVersion gives it. Returns the previous one, which at first is 2.28.0.
+int SetVersion(int version);
+
+inline constexpr unsigned char kGarbageByte = 0x4b;
+
 struct Counters {
   int live = 0;  // Communicators.
   int aborted = 0;
   int destroyed = 0;
   int waiting_kernels = 0;  // Those that have started, and wait for a peer.
+  int connecting = 0;       // Kernels that have been issued, and that NCCL has yet to enqueue.
+  int mismatches = 0;       // Calls that were paired with different ones, which gives garbage.
 };
 
 Counters Count();  // Since the process began.

@@ -33,6 +33,8 @@ struct Operation {
   ncclRedOp_t reduction = ncclSum;
   int peer = 0;  // Or the root.
   bool done = false;
+  // Its kernel has been aborted, and has marked its slots as filled without writing to them.
+  bool abandoned = false;
 };
 
 // What one NCCL group gives one communicator.
@@ -47,7 +49,9 @@ struct Kernel {
 struct World {
   std::vector<ncclComm_t> comms;  // By rank. Null until it has come.
   std::list<std::pair<int, Operation*>>
-      posted;             // With their ranks: of the kernels that are running.
+      posted;                      // With their ranks: of the kernels that are running.
+  std::list<Operation> abandoned;  // These stay in `posted`.
+  bool shares_gpu = false;
   bool deserted = false;  // A rank has gone.
 };
 
@@ -65,6 +69,7 @@ struct State {
   std::map<std::string, World> worlds;
   std::map<int, Gpu> gpus;
   Counters counters;
+  int version = NCCL_VERSION(2, 28, 0);
 };
 
 struct OpenGroup {

@@ -28,8 +28,8 @@ inline constinit thread_local dim3 blockDim, gridDim;
 
 namespace eagervm::sim {
 
-cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, std::function<void()> thread,
-                         std::vector<Range> pointers);
+cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, const void* kernel,
+                         std::function<void()> thread, std::vector<Range> pointers);
 
 // Pointers inside a structure go unchecked.
 template <class T>
@@ -51,7 +51,8 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   std::apply([&](const auto&... copy) { (eagervm::sim::NotePointer(pointers, copy), ...); },
              copies);
   return eagervm::sim::LaunchKernel(
-      *config, [kernel, copies] { std::apply(kernel, copies); }, std::move(pointers));
+      *config, reinterpret_cast<const void*>(kernel),
+      [kernel, copies] { std::apply(kernel, copies); }, std::move(pointers));
 }
 
 template <class T>

@@ -10,8 +10,8 @@ namespace cub {
 
 struct DeviceSelect {
   template <class In, class Out, class Count, class Predicate>
-  static cudaError_t If(void* storage, size_t& bytes, In in, Out* out, Count* selected,
-                        int64_t size, Predicate predicate, cudaStream_t stream) {
+  static cudaError_t If(void* storage, size_t& bytes, In in, Out* out, Count* selected, int size,
+                        Predicate predicate, cudaStream_t stream) {
     const size_t needed = 767 + size / 256;
     if (storage == nullptr) {
       bytes = needed;
@@ -28,7 +28,8 @@ struct DeviceSelect {
     };
     return eagervm::sim::Enqueue(
         "cub::DeviceSelect::If", stream, select,
-        {.uses = {{storage, bytes}, {out, sizeof(Out)}, {selected, sizeof(Count)}}});
+        {.uses = {{storage, bytes}, {out, sizeof(Out)}, {selected, sizeof(Count)}},
+         .kernel = reinterpret_cast<const void*>(&If<In, Out, Count, Predicate>)});
   }
 };
 

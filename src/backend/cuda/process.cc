@@ -1,0 +1,125 @@
+#include "backend/cuda/process.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "backend/cuda/watch.h"
+
+namespace eagervm::cuda {
+namespace {
+
+// Both are bounded, since the work may be waiting for the thread that is exiting.
+constexpr std::chrono::seconds kExitPatienceForWork{30};
+constexpr std::chrono::seconds kExitPatienceForCalls{5};
+
+std::atomic<bool> inherited = false;  // This process was forked from one that had used CUDA.
+std::atomic<bool> exiting = false;
+std::atomic<const absl::Status*> given_up = nullptr;  // Never freed.
+std::atomic<uint64_t> progress = 0;
+std::atomic<int> call_scopes = 0;
+thread_local int own_call_scopes = 0;
+
+struct Streams {
+  static Streams& Get() {
+    static auto* const kStreams = new Streams;  // Never destroyed: a stream may outlive main.
+    return *kStreams;
+  }
+
+  std::mutex mutex;  // A forked child never takes it.
+  std::map<const StreamRegistration*, std::function<void(Deadline)>> drains;  // One for each.
+  std::set<void (*)()> releases;
+};
+
+void BeforeUnloading() {
+  if (inherited.load()) return;
+  DrainStreams(kExitPatienceForWork);
+  exiting.store(true);
+  const Deadline deadline = kExitPatienceForCalls;
+  const Backoff backoff;
+  while (call_scopes.load() > own_call_scopes && !deadline.expired()) backoff.Pause();
+}
+
+}  // namespace
+
+absl::Status CheckProcess() {
+  [[maybe_unused]] static const int kWatching =
+      pthread_atfork(nullptr, nullptr, [] { inherited.store(true); });
+  if (inherited.load())
+    return absl::FailedPreconditionError("CUDA cannot be used in a forked child");
+  if (exiting.load()) return absl::FailedPreconditionError("CUDA cannot be used after main");
+  const absl::Status* why = given_up.load();
+  return why != nullptr ? *why : absl::OkStatus();
+}
+
+void GiveUp(absl::Status why) {
+  const auto* kept = new absl::Status(std::move(why));
+  const absl::Status* none = nullptr;
+  if (!given_up.compare_exchange_strong(none, kept)) delete kept;
+}
+
+void NoteProgress() { ++progress; }
+
+void DrainStreams(std::chrono::milliseconds patience) {
+  std::unique_lock lock(Streams::Get().mutex);
+  const auto drains = Streams::Get().drains;
+  lock.unlock();
+  for (;;) {
+    const uint64_t before = progress.load();
+    const Deadline deadline = patience;
+    for (const auto& [stream, drain] : drains) {
+      if (drain) drain(deadline);
+    }
+    if (!deadline.expired() || progress.load() == before) return;
+  }
+}
+
+void WatchExit() { [[maybe_unused]] static const int kWatching = std::atexit(BeforeUnloading); }
+
+// It is counted before it looks, so either it sees the exit or the exit sees it.
+CallScope::CallScope() {
+  ++call_scopes;
+  ++own_call_scopes;
+  status_ = CheckProcess();
+}
+
+CallScope::~CallScope() {
+  --own_call_scopes;
+  --call_scopes;
+}
+
+StreamRegistration::StreamRegistration() { SetDrain(nullptr); }
+
+void StreamRegistration::SetDrain(const std::function<void(Deadline)>& drain) {
+  const std::lock_guard lock(Streams::Get().mutex);
+  Streams::Get().drains[this] = drain;
+}
+
+StreamRegistration::~StreamRegistration() {
+  if (inherited.load()) return;
+  Streams& streams = Streams::Get();
+  std::unique_lock lock(streams.mutex);
+  streams.drains.erase(this);
+  if (!streams.drains.empty()) return;
+  const auto releases = std::exchange(streams.releases, {});
+  lock.unlock();
+  for (void (*release)() : releases) release();
+}
+
+void AfterLastStream(void (*release)()) {
+  if (inherited.load()) return;
+  Streams& streams = Streams::Get();
+  if (const std::lock_guard lock(streams.mutex); !streams.drains.empty()) {
+    streams.releases.insert(release);
+    return;
+  }
+  release();
+}
+
+}  // namespace eagervm::cuda

@@ -1,0 +1,150 @@
+// The scheduler's tuning constants and limits, each with its reason.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+namespace eagervm::internal {
+
+inline constexpr size_t kCacheLine = 64;
+
+// The size of the intake's ring. 512 KiB holds the default in-flight limit at two lines a message.
+// A smaller ring would block producers early, and a larger one would not stay in the cache.
+inline constexpr uint32_t kRingLines = 8192;
+// A longer message goes on the heap instead. This many lines hold the largest inline step.
+inline constexpr uint32_t kMaxRingMessageLines = 32;
+// A producer asks for lines this far ahead, so that its next atomic does not wait for a miss.
+inline constexpr uint32_t kPrefetchLines = 8;
+
+// Consumers take this many messages or entries at a time. Fewer would write shared cache lines more
+// often, and more would keep the other queues waiting.
+inline constexpr int kBatch = 256;
+// After this many instructions with no wait between them the producer is streaming, and the VM
+// thread lets a batch build up rather than fight it for each cache line.
+inline constexpr int kStreamingRun = 8;
+inline constexpr std::chrono::nanoseconds kBatchDelay{2000};
+// After a batch this large, all of which it has run itself, it waits up to so many times as long.
+// After a smaller one the sender is more often waiting for those very steps.
+inline constexpr int kFastBatch = 24;
+inline constexpr int kMostBatchDelays = 16;
+
+// A worker that runs steps straight from the intake times them, and shows progress, this often.
+inline constexpr int kInlineRun = 128;
+// It first runs what is queued, while nobody reads the intake. The VM thread allows it this long.
+inline constexpr std::chrono::microseconds kLongestBacklog{500};
+
+// A waiting thread spins, then yields, then parks. A wake-up takes about 10 us; a long spin starves
+// the thread that it is waiting for when the two share a core.
+inline constexpr std::chrono::nanoseconds kSpin{1000};
+inline constexpr std::chrono::microseconds kYield{30};
+// So many tries at a mutex take about as long as that spin.
+inline constexpr int kTriesToLock = 32;
+
+// A yield that takes this long has let another thread run. After this many, a thread parks once.
+inline constexpr std::chrono::nanoseconds kSwitchingYield{1500};
+inline constexpr int kSwitchesForParking = 32;
+// A yield that takes this long gave the core to an unrelated thread for a whole time slice. After
+// a few of those a thread parks without yielding, for this many times as long as the last one took.
+inline constexpr std::chrono::milliseconds kSlowYield{1};
+inline constexpr int kYieldPenalty = 32;
+
+// A launcher that has run out of work waits this long for more before it records an event, unless
+// someone asks for one. An event and a wake-up cost about as much as three launches.
+inline constexpr std::chrono::microseconds kLaunchLinger{500};
+
+// A wait is short if it comes after no more than this many messages. A caller takes in so many
+// faster by itself than through another core.
+inline constexpr uint64_t kShortRun = 64;
+// A sender that keeps up this pace for that many messages needs the VM thread's help.
+inline constexpr std::chrono::nanoseconds kStreamingPace{2000};
+// After this many short waits in a row, the VM thread naps and lets the caller serve itself. To end
+// a nap costs the caller a system call, which is about what it saves in this many waits. Each time
+// that a nap ends too early to pay, the next one needs more, up to the second number.
+inline constexpr uint64_t kShortWaitsForNap = 16;
+inline constexpr uint64_t kMostShortWaitsForNap = 4096;
+
+// A worker reads the clock once in this many steps: a prime, so as not to fall in with a program's
+// period.
+inline constexpr int kSamplePeriod = 31;
+// A build with assertions is unoptimised or sanitized, and so slower in all that it does.
+#ifdef NDEBUG
+inline constexpr int kSlowdown = 1;
+#else
+inline constexpr int kSlowdown = 16;
+#endif
+// Below this, steps cost less than sharing their data between cores, so one worker runs them all.
+inline constexpr std::chrono::nanoseconds kTinyStep{450 * kSlowdown};
+// The same for the tasks of a pool, whose workers also share its graph.
+inline constexpr std::chrono::nanoseconds kTinyTask{1500 * kSlowdown};
+// A sample counts as at most this long, so that one pre-emption is soon forgotten.
+inline constexpr std::chrono::nanoseconds kLongestSample = 16 * kTinyStep;
+// A thread that leaves its work to another looks this often whether that one is stuck. A longer nap
+// would delay ready work, and a shorter one would take the core from the thread that is working.
+inline constexpr std::chrono::microseconds kNap{250};
+
+// A producer at the limit spins for one part in kSpinShare of the window, and then parks for one in
+// kParkShare, to be woken seldom. After this long it takes any room.
+inline constexpr uint32_t kSpinShare = 16;
+inline constexpr uint32_t kParkShare = 2;
+inline constexpr std::chrono::milliseconds kRoomPatience{2};
+// It then looks at the Vm's progress at growing intervals, up to this one.
+inline constexpr std::chrono::milliseconds kLongestPause{250};
+// When nothing has finished for this long and work waits for a lease or a Completion, any producer
+// may be the holder, and gets credit, each time after twice as long. Sooner would let producers run
+// ahead of a slow holder, and later would stall a program that is waiting for itself.
+inline constexpr std::chrono::milliseconds kStallPatience{1000};
+// What a producer may submit past the limit, without that delay, while a Completion is open.
+inline constexpr uint32_t kCompletionCredit = 16;
+// Releases that are due block producers from this number, or from max_in_flight if that is higher,
+// so that a small window is not closed by one slow release.
+inline constexpr uint32_t kLeastReleaseBacklog = 1024;
+// An Acquire that gives up leaves its turn in the order. Past this many such turns, the next one
+// waits first and takes its turn afterwards.
+inline constexpr size_t kMaxAbandonedLeases = 1024;
+// How long a call that must not wait for instructions waits for the VM thread's answer.
+inline constexpr std::chrono::milliseconds kAnswerPatience{100};
+
+// Stream queues grow by chunks of this size, and the Vm keeps this many spare ones.
+inline constexpr size_t kChunkBytes = 16 << 10;
+inline constexpr size_t kSpareChunks = 64;
+
+// A pool makes this many tasks at a time, each with this much more room than it needs at first.
+// When it is idle it keeps this much of that memory.
+inline constexpr int kTasksAtOnce = 16;
+inline constexpr size_t kTaskSlack = 48;
+inline constexpr size_t kSpareTaskBytes = 2 << 20;
+// A pool on a device has this many streams by default. More rarely overlap any further.
+inline constexpr int kStreamsOfDevicePool = 4;
+
+// Slots go to and from the object table's lock this many at a time, and it holds this many ready.
+inline constexpr size_t kSlotsAtOnce = 32;
+inline constexpr size_t kRingIds = 2048;
+// A dropped object is polled for one or two of these periods, in which a full window of tiny steps
+// finishes. A longer one would delay a release behind an earlier drop that is stuck.
+inline constexpr std::chrono::milliseconds kPollingOfDrops{1};
+// A caller that serves itself hands over the releases of this many batches at once. Each may come a
+// nap after the last, so more would delay a release by more than a few milliseconds.
+inline constexpr int kBatchesOfReleases = 16;
+
+// A list of waits that is longer than this is not searched one by one.
+inline constexpr size_t kFewWaits = 16;
+// Explain shows this many streams, instructions of each, reasons of each, and blocked producers.
+inline constexpr size_t kMaxExplained = 8;
+// What the process keeps for finishing accepted work when memory has run out. It is never touched.
+inline constexpr size_t kMemoryReserve = 8 << 20;
+
+// A byte count above this is a negative number that has been converted.
+inline constexpr uint64_t kMaxBytes = uint64_t{1} << 48;
+inline constexpr size_t kMaxNameBytes = 1 << 16;  // A longer name is cut.
+
+// Limits that follow from the widths of fields in a message, a handle or the intake word.
+inline constexpr int kSlotBits = 26;
+inline constexpr size_t kMaxOperands = 0xffff;
+inline constexpr size_t kMaxSupplementWords = 1 << 17;
+inline constexpr size_t kMaxStreams = 0xffff;
+inline constexpr size_t kMaxStreamsPerDevice = 1024;
+inline constexpr int kMaxLookAhead = 63;
+inline constexpr int kMaxInFlight = 1 << 24;
+
+}  // namespace eagervm::internal

@@ -1,0 +1,257 @@
+// Who runs the scheduler. That is the VM thread while messages come thick and fast. It lets go
+// whenever it yields or rests, and callers then stand in for it: one that would block for it, one
+// whose step is to run on the caller, and one whose message would otherwise have to wake it.
+#include <algorithm>
+
+#include "vm/threads/threaded_driver.h"
+
+namespace eagervm::internal {
+
+namespace {
+
+void LetBatchBuildUp() {
+  for (const auto end = Clock::now() + kBatchDelay; Clock::now() < end;) RelaxCore();
+}
+
+}  // namespace
+
+void ThreadedDriver::RunScheduler() {
+  const ScopedRole role(options_, Role::kScheduler);
+  scheduler_mutex_.lock();
+  for (;;) {
+    const int done = scheduler_.TakeMessages(kBatch) + scheduler_.RunOwnQueues();
+    if (LeaveToWorker()) continue;
+    if (done > 0 && done < kBatch && scheduler_.run_length() >= kStreamingRun) {
+      const bool inline_and_fast = done >= kFastBatch && scheduler_.busy_queues().empty();
+      inline_and_fast ? KeepBehindSender() : LetBatchBuildUp();
+    }
+    if (scheduler_.consecutive_short_waits() >= short_waits_for_nap_ && YieldToCaller()) continue;
+    if (AwaitWork()) {
+      FinishBriefBacklog();
+      continue;
+    }
+    if (intake_.stage() == Stage::kClosed && intake_.Empty()) break;
+    Sleep();
+  }
+  scheduler_.dropped().StopPolling();
+  scheduler_mutex_.unlock();
+  scheduler_stopped_.Advance();
+}
+
+// Each time that this thread catches up with a fast sender, it takes away the cache lines that the
+// sender is about to write. So it stays behind for as long as the sender keeps up its pace, and no
+// caller needs the scheduler. A look at the pace costs the sender one line, so it skips every
+// other.
+void ThreadedDriver::KeepBehindSender() {
+  uint32_t end = intake_.end();
+  for (int i = 0; i < kMostBatchDelays && !wanted_.load(); ++i) {
+    LetBatchBuildUp();
+    if (i % 2 != 0) continue;
+    const uint32_t before = std::exchange(end, intake_.end());
+    if (Intake::LinesBetween(before, end) < kStreamingRun) break;
+  }
+  if (wanted_.load()) wanted_.store(false);
+}
+
+bool ThreadedDriver::AwaitWork() {
+  const auto yield = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {  // It cannot see through Spin.
+    scheduler_mutex_.unlock();
+    std::this_thread::yield();
+    scheduler_mutex_.lock();
+  };
+  return Spin([this] { return scheduler_.HasWork(); }, yield);
+}
+
+void ThreadedDriver::Sleep() {
+  RefillMemoryReserve();
+  scheduler_.PrepareToSleep();
+  const bool flagged = intake_.BeginRest(Intake::Rest::kSleep, intake_.head());
+  if (!flagged && intake_.Peek() != nullptr) return;
+  // Without the flag, a producer has lost its core between reserving and publishing.
+  const bool for_long = sleeps_for_long_ = flagged && !scheduler_.dropped().any_polled();
+  scheduler_mutex_.unlock();
+  intake_.Park(for_long ? Deadline() : kNap);
+  intake_.EndRest();
+  scheduler_mutex_.lock();
+  sleeps_for_long_ = false;
+}
+
+// A caller that waits after every few steps is served faster by itself than by another core. This
+// naps for as long as the caller does so. It returns false if there is work to do first.
+bool ThreadedDriver::YieldToCaller() {
+  if (scheduler_.NeedsVmThread()) return false;
+  if (intake_.TakeEarlierWake()) return true;  // It would end the nap at once.
+  const uint32_t head = intake_.head();
+  const uint64_t before = stand_ins_.load();
+  scheduler_mutex_.unlock();  // First, so that the caller finds it free.
+  const bool naps = intake_.BeginRest(Intake::Rest::kNap, head);
+  if (naps) {
+    for (uint64_t seen = before; !intake_.Park(kNap) && stand_ins_.load() != seen;)
+      seen = stand_ins_.load();
+    intake_.EndRest();
+    intake_.set_patient_stream(0);
+  }
+  scheduler_mutex_.lock();
+  if (!naps) return false;
+  const bool paid = stand_ins_.load() - before >= kShortWaitsForNap;
+  short_waits_for_nap_ =
+      paid ? kShortWaitsForNap : std::min(4 * short_waits_for_nap_, kMostShortWaitsForNap);
+  scheduler_.ForgetShortWaits();
+  return true;
+}
+
+// Rests for as long as a worker makes progress in this thread's place. See InlineWorker. With no
+// core to spare this thread may wake only after the run that it was woken for, so that counts too.
+bool ThreadedDriver::LeaveToWorker() {
+  WorkerGroup* group = offer_.load();
+  if (group == nullptr || scheduler_.order() == order_after_worker_ ||
+      std::max(scheduler_.run_length(), scheduler_.last_run_length()) <= kShortRun ||
+      --batches_before_worker_ > 0) {
+    return false;
+  }
+  batches_before_worker_ = 0;
+  if (intake_.TakeEarlierWake()) return true;
+  if (!scheduler_.BacklogIsOnly(*group) || !offer_.compare_exchange_strong(group, nullptr))
+    return false;
+  const uint64_t before = scheduler_.order();
+  uint64_t seen = stand_ins_.load();
+  accepted_.store(group);
+  scheduler_mutex_.unlock();
+  while (!intake_.Park(kNap) && stand_ins_.load() != seen) seen = stand_ins_.load();
+  accepted_.store(nullptr);
+  scheduler_mutex_.lock();
+  order_after_worker_ = scheduler_.order();
+  const bool paid = order_after_worker_ - before >= 4 * kBatch;
+  batches_before_worker_ = worker_back_off_ = paid ? 1 : std::min(2 * worker_back_off_, kBatch);
+  return true;
+}
+
+bool ThreadedDriver::OfferToStandIn(Worker& worker, WorkerGroup& group) {
+  if (accepted_.load() != &group) {
+    if (offer_.load() == nullptr) offer_.store(&group);
+    return false;
+  }
+  int taken = 0;
+  const Deadline backlog_patience = kLongestBacklog;
+  const auto take_some = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {  // TakeOnWorker unlocks.
+    taken = -1;
+    while (!worker.has_errands.load() && group.RunOne(worker, kBatch)) {
+      if (!backlog_patience.expired()) ++stand_ins_;
+    }
+    if (worker.has_errands.load()) return true;
+    if (accepted_.load() != &group || !group.IsLeader(worker) || !group.BeginInlineRun(worker))
+      return true;
+    const Clock::time_point start = Clock::now();
+    if (scheduler_mutex_.try_lock())
+      taken = scheduler_.TakeOnWorker(worker, group, scheduler_mutex_, kInlineRun);
+    group.EndInlineRun();
+    if (taken > 0) group.NoteStepTime(worker, (Clock::now() - start) / taken, taken), ++stand_ins_;
+    return taken != 0;
+  };
+  while (Spin(take_some) && taken > 0) {
+    if (taken >= kStreamingRun && taken < kInlineRun) LetBatchBuildUp();
+  }
+  WorkerGroup* mine = &group;
+  accepted_.compare_exchange_strong(mine, nullptr);
+  intake_.Wake();
+  return true;
+}
+
+void ThreadedDriver::RunOwnSubmissions(const Target* awaited) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  WorkerGroup* const group = led_by_caller_.load();
+  if (group == nullptr || !intake_.napping()) return;
+  Worker* const self = group->BeginAsCaller(/*takes_over=*/false);
+  if (self == nullptr) return;
+  if (group->IsLeader(*self) && scheduler_mutex_.try_lock()) {
+    if (const int count = scheduler_.CountIfAllNeeded(awaited); count == 0) {
+      scheduler_mutex_.unlock();
+    } else {
+      const ScopedRole role(options_, Role::kWorker, self);
+      const bool timed = (self->until_sample -= count) <= 0;
+      const Clock::time_point start = timed ? Clock::now() : Clock::time_point();
+      scheduler_.TakeOnWorker(*self, *group, scheduler_mutex_, count);
+      if (timed)
+        group->NoteStepTime(*self, (Clock::now() - start) / count),
+            self->until_sample = kSamplePeriod;
+    }
+  }
+  if (!group->IsLeader(*self)) led_by_caller_.store(nullptr), intake_.set_patient_stream(0);
+  group->EndAsCaller(/*stays_leader=*/true);
+}
+
+bool ThreadedDriver::StandIn(bool runs_user_code, absl::FunctionRef<void(Scheduler&)> action) {
+  if (!scheduler_mutex_.try_lock()) {
+    if (!wanted_.load()) wanted_.store(true);
+    return false;
+  }
+  const ScopedRole role(options_, Role::kScheduler);
+  const bool caught_up = intake_.stage() != Stage::kClosed && scheduler_.CatchUp(runs_user_code);
+  bool wakes = !caught_up || scheduler_.NeedsVmThread();
+  if (caught_up) {
+    action(scheduler_);
+    // It orders nothing, so it pairs with nothing.
+    stand_ins_.store(stand_ins_.load() + 1, std::memory_order_relaxed);
+    if (sleeps_for_long_) {
+      // After short waits it naps instead, in which polling goes on and more messages can wait.
+      wakes |= scheduler_.consecutive_short_waits() >= short_waits_for_nap_;
+      if (!wakes && scheduler_.dropped().any_polled()) scheduler_.dropped().StopPolling();
+    }
+  }
+  scheduler_mutex_.unlock();
+  if (wakes) intake_.Wake();
+  return caught_up;
+}
+
+bool ThreadedDriver::TryAsVmThread(bool runs_user_code, bool insists,
+                                   absl::FunctionRef<void(Scheduler&)> action) {
+  const auto try_once = [&] { return StandIn(runs_user_code, action); };
+  if (!insists && accepted_.load() != nullptr) return false;  // That worker will answer sooner.
+  if (try_once()) return true;
+  if (!insists) return false;
+  if (Spin(try_once)) return true;
+  // The VM thread is done in a moment, unless a step is breaking its promise not to block, or other
+  // senders keep it busy with more than the window that was ahead of this caller.
+  const uint64_t most_finished =
+      intake_.Finished() + 2 * std::max<uint64_t>(intake_.limit(), kBatch);
+  for (const Deadline patience = kAnswerPatience; !Spin(try_once);
+       std::this_thread::sleep_for(kYield)) {
+    if (patience.expired() || intake_.stage() != Stage::kOpen || intake_.Finished() > most_finished)
+      return false;
+  }
+  return true;
+}
+
+// To take one message in costs less than to wake a thread for it, and leaves the cores to the
+// workers. But a long run of them goes faster on two cores.
+bool ThreadedDriver::TakeInForSender() {
+  bool streaming = false;
+  const auto check_pace = [&](Scheduler& scheduler) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    const uint64_t messages = scheduler.order() - paced_order_;
+    if (std::min(messages, scheduler.run_length()) <= kShortRun) return;
+    const Clock::time_point now = Clock::now();
+    streaming = now - std::exchange(paced_at_, now) < messages * kStreamingPace;
+    paced_order_ = scheduler.order();
+  };
+  return RoleIn(options_).role == Role::kOutside && StandIn(/*runs_user_code=*/false, check_pace) &&
+         !streaming;
+}
+
+// Brief steps that queued behind a long one would otherwise go on being queued for as long as the
+// producer keeps up, at several times the cost of running inline.
+void ThreadedDriver::FinishBriefBacklog() {
+  Spin([this] {
+    if (!scheduler_.BacklogIsBrief()) return true;
+    // The backlog is finite, since nothing is taken in meanwhile.
+    for (int moved = 1; moved > 0;) {
+      moved = scheduler_.RunOwnQueues();
+      for (Queue* queue : scheduler_.busy_queues()) {
+        for (Claimable* own : queue->claimables()) {
+          if (own->workers() != nullptr) moved += own->workers()->Help(*own);
+        }
+      }
+    }
+    return false;
+  });
+}
+
+}  // namespace eagervm::internal

@@ -1,1 +1,0 @@
-#include "backend/cuda/kernels/copy.cu"  // NOLINT(bugprone-suspicious-include)

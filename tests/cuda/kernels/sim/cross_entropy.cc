@@ -1,1 +1,0 @@
-#include "backend/cuda/kernels/cross_entropy.cu"  // NOLINT(bugprone-suspicious-include)

@@ -1,1 +1,0 @@
-#include "backend/cuda/kernels/elementwise.cu"  // NOLINT(bugprone-suspicious-include)

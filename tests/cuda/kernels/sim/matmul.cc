@@ -1,1 +1,0 @@
-#include "backend/cuda/kernels/matmul.cu"  // NOLINT(bugprone-suspicious-include)

@@ -1,1 +1,0 @@
-#include "backend/cuda/kernels/nonzero.cu"  // NOLINT(bugprone-suspicious-include)

@@ -1,1 +1,0 @@
-#include "backend/cuda/kernels/reductions.cu"  // NOLINT(bugprone-suspicious-include)

@@ -1,0 +1,514 @@
+// Pools, short-lived objects, and running on the caller.
+#include <sched.h>
+
+#include <array>
+#include <atomic>
+#include <future>
+#include <mutex>
+#include <set>
+#include <stdexcept>
+#include <thread>
+#include <vector>
+
+#include "support/late_backend.h"
+#include "support/rig.h"
+
+namespace eagervm::testing {
+namespace {
+
+struct PoolRig : Rig {
+  explicit PoolRig(int workers = 2, VmOptions options = {})
+      : Rig(std::move(options)), pool(vm->NewPool(Device::Cpu(), {.workers = workers}).value()) {}
+
+  // Whether the step ran inside Submit, on this thread.
+  bool RunsAtOnce(const Stream& stream, Instruction instruction) const {
+    instruction.on_caller = true;
+    const auto thread = std::make_shared<std::atomic<std::thread::id>>();
+    Run(stream, instruction, [thread] { *thread = std::this_thread::get_id(); });
+    return *thread == std::this_thread::get_id();
+  }
+
+  // Waits after each of many tiny steps, which makes this thread the pool's leader.
+  void Lead() const {
+    for (int i = 0; i < 300; ++i) {
+      Run(pool, {.writes = {x}}, kNothing);
+      ExpectOk(vm->Wait(x));
+    }
+  }
+
+  Stream pool;
+};
+
+VmOptions WithBlockHook() {
+  return {.around_block = [](BlockFn block) {
+    block({});
+    return absl::OkStatus();
+  }};
+}
+
+TEST_CASE("RunOnWorkers reaches every worker, whether it sleeps or works", "[pools]") {
+  static thread_local int setting = 0;
+  const PoolRig rig(3);
+  std::atomic<bool> stop = false;
+  std::thread producer([&] {
+    while (!stop) rig.vm->Submit(rig.pool, {.writes = {rig.x}}, kNothing).IgnoreError();
+  });
+  for (int round = 1; round <= 20; ++round) {
+    if (round == 10) stop = true, producer.join();
+    std::atomic<int> calls = 0;
+    ExpectOk(rig.vm->RunOnWorkers([&] { setting = round, ++calls; }));
+    CHECK(calls == 7);  // With the rig's three streams, and the VM thread.
+  }
+  const Gate gate;
+  for (int i = 0; i < 3; ++i)
+    rig.Run(rig.pool, {}, [&] { rig.log.Add(std::to_string(setting)), gate(); });
+  gate.AwaitArrivals(3);
+  std::atomic<int> calls = 0;
+  ExpectTimeout(rig.vm->RunOnWorkers([&] { ++calls; }, OnceIdle()));
+  const int calls_in_time = calls;
+  gate.Open();
+  rig.ExpectLog("20 20 20");
+  ExpectOk(rig.vm->RunOnWorkers(kNothing));
+  CHECK(calls == calls_in_time);
+  int missed = 0;
+  for (int i = 0; i < 300; ++i) {
+    rig.Run(rig.pool, {.writes = {rig.x}, .brief = i % 2 == 0}, [&] { missed += setting != 20; });
+    ExpectOk(rig.vm->Wait(rig.x));
+  }
+  CHECK(missed == 0);
+  ExpectWhy(rig.vm->RunOnWorkers([] { throw std::runtime_error("thrown"); }), "thrown");
+  ExpectCode(rig.vm->RunOnWorkers(nullptr), Code::kInvalidArgument);
+}
+
+TEST_CASE("tasks that one task makes ready all get a worker", "[pools]") {
+  const PoolRig rig(4);
+  const Gate first = rig.Hold(rig.pool, {.writes = {rig.x}});
+  const Gate together;
+  for (int i = 0; i < 4; ++i) rig.Run(rig.pool, {.reads = {rig.x}}, together);
+  ExpectTimeout(rig.vm->Synchronize(OnceIdle()));  // The other workers have gone back to sleep.
+  first.Open();
+  together.AwaitArrivals(4);
+  together.Open();
+  rig.Sync();
+}
+
+TEST_CASE("a step that a leading caller runs counts as running, and takes a seat", "[pools]") {
+  const PoolRig rig(1);
+  for (int round = 0; round < 10; ++round) {
+    rig.Lead();
+    const Gate gate;
+    std::atomic<int> started = 0;
+    int at_once = 0;
+    bool running = false;
+    std::thread observer([&] {
+      gate.AwaitArrivals();
+      OnceIdle();
+      at_once = started;
+      running = rig.vm->holdups().running;
+      gate.Open();
+    });
+    for (int i = 0; i < 2; ++i) rig.Run(rig.pool, {}, [&] { ++started, gate(); });
+    rig.Sync();
+    observer.join();
+    CHECK(at_once == 1);
+    CHECK(running);
+  }
+}
+
+TEST_CASE("a caller runs no task that is submitted during its wait", "[pools]") {
+  const std::thread::id caller = std::this_thread::get_id();
+  for (int round = 0; round < 10; ++round) {
+    const PoolRig rig(1);
+    rig.Lead();
+    Lease lease = rig.vm->Acquire(rig.z, Access::kWrite).value();
+    std::atomic<bool> on_caller = false;
+    rig.Run(rig.pool, {.writes = {rig.x}}, kNothing, kNothing);
+    for (int i = 0; i < 40; ++i) rig.Run(rig.pool, {.writes = {rig.x}}, kNothing);
+    rig.Run(rig.pool, {.writes = {rig.x}}, [&] {
+      // These take the places of the tasks that the wait has needed so far.
+      for (int i = 0; i < 20; ++i)
+        rig.vm->Submit(rig.pool, {.reads = {rig.z}}, kNothing).IgnoreError();
+      const auto note = [&] { on_caller = std::this_thread::get_id() == caller; };
+      rig.vm->Submit(rig.pool, {.writes = {rig.y}}, note).IgnoreError();
+      rig.vm->IsReady(rig.y).IgnoreError();  // So that they have been taken in.
+    });
+    ExpectOk(rig.vm->Wait(rig.x));
+    CHECK(!on_caller);
+    lease.Release();
+    rig.Sync();
+  }
+}
+
+TEST_CASE("a pool runs whatever is ready, on as many threads as it has workers", "[pools]") {
+  const int workers = GENERATE(1, 2, 7);
+  const PoolRig rig(workers);
+  CHECK(rig.pool.workers() == workers);
+  for (int round = 0; round < 5; ++round) {
+    for (int i = 0; i < 500 * round; ++i) rig.Run(rig.pool, {.writes = {rig.y}}, kNothing);
+    Lease lease = rig.vm->Acquire(rig.x, Access::kWrite).value();
+    const Gate gate;
+    std::atomic<int> started = 0;
+    rig.Run(rig.pool, {.reads = {rig.x}}, kNothing);
+    for (int i = 0; i < workers + 3; ++i) rig.Run(rig.pool, {}, [&] { ++started, gate(); });
+    gate.AwaitArrivals(workers);
+    ExpectTimeout(rig.vm->Synchronize(rig.pool, OnceIdle()));
+    CHECK(started == workers);
+    gate.Open();
+    lease.Release();
+    ExpectOk(rig.vm->Synchronize(rig.pool));
+    CHECK(started == workers + 3);
+  }
+}
+
+TEST_CASE_METHOD(PoolRig, "others see a task finish, although an earlier one has not", "[pools]") {
+  const Gate gate = Hold(pool, {.name = "slow", .writes = {x}});
+  Object dropped = vm->NewObject({.on_release = log("released")});
+  Run(pool, {.name = "waiter", .reads = {x}}, kNothing);
+  Run(pool, {.writes = {y, dropped}}, kNothing);
+  dropped.Reset();
+  log.Await("released");
+  Run(a, {.reads = {y}}, log("stream"));
+  log.Await("stream");
+  const std::string text = vm->Explain();
+  ExpectContains(text, ") is running\n");
+  ExpectContains(text, "slow on pool 4 (cpu:0)\n");
+  CHECK(vm->counters().in_flight <= 3);
+  gate.Open();
+}
+
+TEST_CASE_METHOD(PoolRig, "a stalled task does not use up the window", "[pools]") {
+  const Gate gate = Hold(pool);
+  int ran = 0;
+  const int count = 3 * VmOptions().max_in_flight;
+  for (int i = 0; i < count; ++i) vm->Submit(pool, {.writes = {x}}, [&] { ++ran; }).IgnoreError();
+  ExpectOk(vm->Wait(x));
+  CHECK(ran == count);
+  gate.Open();
+}
+
+TEST_CASE("a worker takes waiting tasks in turn, unless one has a higher priority", "[pools]") {
+  const PoolRig rig(1);
+  const Gate gate = rig.Hold(rig.pool, {.writes = {rig.x}});
+  rig.Run(rig.pool, {.priority = -1}, rig.log("idle"));
+  rig.Run(rig.pool, {.reads = {rig.x}}, rig.log("older"));
+  rig.Run(rig.pool, {}, rig.log("newer"));
+  rig.Run(rig.pool, {.priority = 1}, rig.log("urgent"));
+  rig.Run(rig.pool, {.reads = {rig.x}, .priority = 2}, rig.log("most-urgent"));
+  rig.AwaitIntake();
+  gate.Open();
+  rig.Sync();
+  rig.ExpectLog("most-urgent urgent older newer idle");
+}
+
+TEST_CASE("tasks that one task makes ready start in turn, unless one is urgent", "[pools]") {
+  const PoolRig rig(1);
+  std::promise<Completion> handed_over;
+  rig.Run(rig.pool, {.overwrites = {rig.x}},
+          [&](Completion done) { handed_over.set_value(std::move(done)); });
+  std::string order;
+  for (const char name : {'a', 'b', 'c', 'd'}) {
+    rig.Run(rig.pool, {.reads = {rig.x}, .priority = name == 'c' ? 1 : 0},
+            [&order, name] { order += name; });
+  }
+  rig.Run(rig.pool, {}, [&] { rig.log.Add("all four wait"); });
+  rig.log.Await("all four wait");
+  handed_over.get_future().get().Finish();
+  ExpectOk(rig.vm->Synchronize());
+  CHECK(order == "cabd");
+}
+
+// By then one worker is most likely running them straight from the intake.
+TEST_CASE_METHOD(PoolRig, "a step that blocks after many tiny ones holds up only what follows it",
+                 "[pools]") {
+  const Stream stream = GENERATE(false, true) ? pool : a;
+  int ran = 0, seen = 0;
+  for (int round = 1; round <= 8; ++round) {
+    for (int i = 0; i < 3000; ++i)
+      vm->Submit(stream, {.writes = {x}}, [&] { ++ran; }).IgnoreError();
+    const Gate gate;
+    Run(stream, {.name = std::string("blocker"), .reads = {x}, .overwrites = {y}},
+        Fail{"boom", gate});
+    Run(b, {.writes = {x}}, [&] { seen = ran; });
+    Run(stream.is_pool() ? stream : c, {.writes = {z}}, kNothing);
+    gate.AwaitArrivals();
+    ExpectOk(vm->Wait(z));
+    ExpectTimeout(vm->Synchronize(stream, OnceIdle()));
+    CHECK(seen == 3000 * (round - 1));
+    ExpectContains(vm->Explain(), "blocker");
+    gate.Open();
+    ExpectWhy(vm->Wait(y), "boom");
+    ExpectWhy(vm->Synchronize(), "boom");
+    CHECK(seen == 3000 * round);
+    CHECK(vm->counters().in_flight == 0);
+    CHECK(vm->counters().instructions == 3003U * round);
+    ExpectOk(vm->ClearError(y));
+  }
+}
+
+// It submits itself again, urgently, until `done`.
+struct Flood {
+  absl::Status operator()() const {
+    return *done ? absl::OkStatus() : rig->vm->Submit(rig->pool, {.priority = 3}, *this);
+  }
+  const PoolRig* rig;
+  std::atomic<bool>* done;
+};
+
+TEST_CASE("urgent work that never ends starves nothing", "[pools]") {
+  std::atomic<bool> done = false;
+  const PoolRig rig(1, {.max_in_flight = 64});
+  for (int i = 0; i < 32; ++i) rig.Run(rig.pool, {.priority = 3}, Flood{&rig, &done});
+  rig.Run(rig.pool, {.writes = {rig.x}}, [&] { done = true; });
+  ExpectOk(rig.vm->Wait(rig.x));
+  CHECK(done);
+}
+
+TEST_CASE("a pool has many Completions open at once", "[pools]") {
+  const PoolRig rig(1);
+  std::array<std::promise<Completion>, 50> handed_over;
+  std::vector<Object> outputs;
+  for (auto& promise : handed_over) {
+    rig.Run(rig.pool, {.overwrites = {outputs.emplace_back(rig.vm->NewObject())}},
+            [&promise](Completion done) { promise.set_value(std::move(done)); });
+  }
+  std::vector<Completion> open;
+  open.reserve(handed_over.size());
+  for (auto& promise : handed_over) open.push_back(promise.get_future().get());
+  ExpectTimeout(rig.vm->Wait(outputs[7], OnceIdle()));
+  ExpectContains(rig.vm->Explain(), "waits for its Completion");
+  open[30].Finish(absl::DataLossError("boom"));
+  ExpectWhy(rig.vm->Wait(outputs[30]), "boom");
+  open[7].Finish();
+  ExpectOk(rig.vm->Wait(outputs[7]));
+  open.clear();
+  ExpectCode(rig.vm->Synchronize(rig.pool), Code::kAborted);
+  ExpectCode(rig.vm->Synchronize(), Code::kAborted);
+}
+
+TEST_CASE("a step that waits for memory runs the earlier task that frees it", "[pools]") {
+  const PoolRig rig(1);
+  std::atomic<bool> freed = false;
+  Lease lease = rig.vm->Acquire(rig.x, Access::kWrite).value();
+  rig.Run(rig.pool, {.reads = {rig.x, rig.vm->NewObject({.on_release = [&] { freed = true; }})}},
+          kNothing);
+  rig.Run(rig.pool, {}, [&] {
+    rig.log.Add("overtook");
+    return rig.vm->WaitForRelease([&] { return freed.load(); });
+  });
+  rig.log.Await("overtook");
+  lease.Release();
+  rig.Sync();
+}
+
+TEST_CASE("a simulated step that waits for memory frees it for another that waits", "[pools]") {
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    const auto vm = Vm::Create({.simulation_seed = seed}).value();
+    const Stream pool = vm->NewPool(Device::Cpu(), {.workers = 1}).value();
+    const Stream other = vm->NewStream(Device::Cpu()).value();
+    bool freed = false;
+    const auto allocate = [&] { return vm->WaitForRelease([&] { return freed; }); };
+    ExpectOk(vm->Submit(pool, {.reads = {vm->NewObject({.on_release = [&] { freed = true; }})}},
+                        kNothing));
+    ExpectOk(vm->Submit(other, {}, allocate));
+    ExpectOk(vm->Submit(pool, {.priority = 1}, allocate));
+    ExpectOk(vm->Synchronize());
+  }
+}
+
+TEST_CASE("a blocked caller runs the tasks that it waits for, where it may", "[pools]") {
+  const std::thread::id caller = std::this_thread::get_id();
+  int helped = 0;
+  const auto trip = [&](const Rig& rig, const Stream& pool, Deadline deadline = {}) {
+    rig.Run(pool, {.writes = {rig.x}},
+            [&] { helped += std::this_thread::get_id() == caller && rig.vm->InStep(); });
+    ExpectOk(rig.vm->Wait(rig.x, deadline));
+  };
+  const PoolRig plain, hooked(2, WithBlockHook());
+  const Stream closed = plain.vm->NewPool(Device::Cpu(), {.callers_help = false}).value();
+  for (int i = 0; i < 300; ++i) {
+    trip(plain, plain.pool, std::chrono::minutes(1));
+    trip(plain, closed);
+    trip(hooked, hooked.pool);
+  }
+  CHECK(helped == 0);
+
+  for (int round = 0; round < 20; ++round) {
+    helped = 0;
+    while (helped < 20) trip(plain, plain.pool);
+    // If the caller took this one, nobody would open the gate.
+    const Gate gate;
+    plain.Run(plain.pool, {}, gate);
+    trip(plain, plain.pool);
+    gate.AwaitArrivals();
+    gate.Open();
+    plain.Run(plain.pool, {}, plain.log(std::to_string(round)));
+    plain.log.Await(std::to_string(round));
+  }
+}
+
+TEST_CASE("a pool on a device spreads what is independent, and keeps a chain together", "[pools]") {
+  const auto backend = std::make_shared<LateBackend>();
+  const Rig rig({.backends = {backend}});
+  const Stream pool = rig.vm->NewPool(LateBackend::At(), {.workers = 3}).value();
+  std::mutex mutex;
+  std::array<std::set<void*>, 3> used;
+  const Gate gate;
+  const std::array chains = {rig.x, rig.y, rig.z};
+  for (int i = 0; i < 30; ++i) {
+    rig.Run(pool, {.writes = {chains[i % 3]}}, [&, i](const StepContext& context) {
+      LateBackend::Enqueue(context, [gate] { return gate(), absl::OkStatus(); });
+      const std::lock_guard lock(mutex);
+      used[i % 3].insert(context.native_stream);
+    });
+  }
+  gate.AwaitArrivals(3);
+  rig.AwaitIntake();
+  gate.Open();
+  ExpectOk(rig.vm->ReleaseStream(pool));
+  rig.Sync();
+  for (const std::set<void*>& streams : used) CHECK(streams.size() == 1);
+  CHECK(backend->device_waits == 0);
+  CHECK(backend->live_streams == 0);
+}
+
+TEST_CASE_METHOD(Rig, "a pool takes the process's cores, and refuses bad options", "[pools]") {
+  cpu_set_t allowed;
+  REQUIRE(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
+  const Stream pool = vm->NewPool(Device::Cpu()).value();
+  CHECK((pool.is_pool() && pool.workers() <= CPU_COUNT(&allowed)));
+  CHECK(!a.is_pool());
+  ExpectWhy(vm->NewPool(Device::Cpu(), {.workers = -1}).status(),
+            "workers is -1, and must be from 1 to 1024, or 0 for the default");
+  ExpectCode(vm->NewPool(Device::Cpu(), {.workers = 1025}).status(), Code::kInvalidArgument);
+  ExpectCode(vm->NewPool(Device::Cpu(-1)).status(), Code::kInvalidArgument);
+  ExpectCode(vm->NewPool(Device("tpu", 0)).status(), Code::kNotFound);
+  ExpectCode(CollectiveLane(*vm, pool).Submit({}, kNothing), Code::kInvalidArgument);
+  ExpectOk(vm->ReleaseStream(pool));
+  Sync();
+  CHECK(vm->NewPool(Device::Cpu()).value().id() == pool.id());
+}
+
+TEST_CASE("a step runs on its caller if it has nothing to wait for", "[on-caller]") {
+  const PoolRig rig(2, GENERATE(false, true) ? WithBlockHook() : VmOptions());
+  const Gate gate = rig.Hold(rig.pool, {.reads = {rig.z}, .writes = {rig.x}});
+  for (int i = 0; i < 1000; ++i)
+    rig.Run(rig.pool, {.writes = {rig.x}, .brief = i % 2 == 0}, kNothing);
+  rig.Run(rig.a, {.reads = {rig.x}}, kNothing, kNothing);
+  CHECK(rig.RunsAtOnce(rig.pool, {.reads = {rig.z}, .overwrites = {rig.y}}));
+  CHECK(rig.RunsAtOnce(
+      rig.b,
+      {.name = std::string("a name"), .writes = {ObjectRef(rig.y).Range(0, 4)}, .bytes = 8}));
+  CHECK(!rig.RunsAtOnce(rig.a, {}));  // A stream's order is a dependency too.
+  CHECK(!rig.RunsAtOnce(rig.control, {}));
+  CHECK(!rig.RunsAtOnce(rig.pool, {.reads = {rig.x}}));
+  CHECK(!rig.RunsAtOnce(rig.pool, {.writes = {rig.z}}));
+  ExpectOk(rig.vm->SubmitBarrier());
+  CHECK(!rig.RunsAtOnce(rig.pool, {}));
+  gate.Open();
+  rig.Sync();
+  CHECK(rig.vm->counters().in_flight + rig.vm->counters().bytes_in_flight == 0);
+  const Lease lease = rig.vm->Acquire(rig.y, Access::kRead).value();
+  CHECK(rig.RunsAtOnce(rig.pool, {.reads = {rig.y}}));
+  CHECK(!rig.RunsAtOnce(rig.pool, {.writes = {rig.y}}));
+}
+
+TEST_CASE_METHOD(PoolRig, "a step on the caller fails and is skipped like any other",
+                 "[on-caller]") {
+  absl::Status waited;
+  Run(pool, {.writes = {x}, .tag = 7, .on_caller = true}, [&, owned = std::make_unique<int>()] {
+    waited = vm->Wait(y);
+    return Fail{"boom"}();
+  });
+  ExpectCode(waited, Code::kFailedPrecondition);
+  Run(pool, {.reads = {x}, .writes = {y}, .on_caller = true}, log("skipped"));
+  CHECK(std::any_cast<int>(GetErrorInfo(vm->Wait(y))->cause->tag) == 7);
+  ExpectWhy(vm->Synchronize(pool), "boom");
+  ExpectWhy(vm->Synchronize(), "boom");
+  ExpectOk(vm->Shutdown());
+  ExpectCode(vm->Submit(pool, {.on_caller = true}, log("refused")), Code::kFailedPrecondition);
+  ExpectLog("");
+}
+
+TEST_CASE("Submit and a drop run none of the embedder's code on their thread", "[on-caller]") {
+  const PoolRig rig;
+  const std::thread::id caller = std::this_thread::get_id();
+  bool waiting = false;
+  std::atomic<int> misplaced = 0;
+  const auto look = [&] { misplaced += std::this_thread::get_id() == caller && !waiting; };
+  for (int i = 0; i < 600; ++i) {
+    if (i % 100 == 0) OnceIdle();
+    rig.Run(
+        i % 2 == 0 ? rig.a : rig.pool,
+        {.writes = {rig.vm->NewObject({.on_release = look, .brief = true})}, .brief = i % 3 == 0},
+        look);
+    waiting = true;
+    if (i % 2 == 0) rig.Sync();
+    waiting = false;
+  }
+  waiting = true;
+  rig.Sync();
+  CHECK(misplaced == 0);
+}
+
+TEST_CASE("only a brief release runs elsewhere than on the release thread", "[releases]") {
+  const PoolRig rig;
+  const Gate slow;
+  rig.vm->NewObject({.on_release = slow});
+  slow.AwaitArrivals();
+  for (const bool brief : {false, true}) {
+    const Object object =
+        rig.vm->NewObject({.on_release = rig.log(brief ? "brief" : "other"), .brief = brief});
+    rig.Run(rig.a, {.overwrites = {object}, .brief = true}, kNothing);
+    const Gate gate = rig.Hold(rig.control);  // So that the VM thread takes the drop in.
+    rig.vm->NewObject({.on_release = rig.log(brief ? "brief" : "other"), .brief = brief});
+    gate.Open();
+  }
+  rig.log.Await("brief");
+  CHECK(rig.log.text().find("other") == std::string::npos);
+  slow.Open();
+}
+
+TEST_CASE_METHOD(PoolRig, "a release that is stuck delays no later one for long", "[releases]") {
+  const Gate stuck = Hold(pool, {.writes = {vm->NewObject({.on_release = log("stuck")})}});
+  for (int round = 0; round < 10; ++round) {
+    const Gate gate =
+        Hold(pool, {.writes = {vm->NewObject({.on_release = log(std::to_string(round))})}});
+    AwaitIntake();
+    gate.Open();
+    // A caller that keeps the scheduler busy must not keep the release from it.
+    AwaitTrue([&] {
+      return (round % 2 == 0 || RunsAtOnce(pool, {})) &&
+             log.text().ends_with(std::to_string(round));
+    });
+  }
+  stuck.Open();
+  log.Await("stuck");
+}
+
+TEST_CASE_METHOD(Rig, "threads that make and drop objects at once get distinct ones",
+                 "[releases]") {
+  const int count = Scaled(20000);
+  std::atomic<int> released = 0;
+  std::array<std::vector<uint64_t>, 4> ids;
+  std::vector<std::jthread> threads;
+  threads.reserve(ids.size());
+  for (std::vector<uint64_t>& own : ids) {
+    threads.emplace_back([&] {
+      std::array<Object, 100> kept;
+      for (int i = 0; i < count; ++i) {
+        kept[i % 100] = vm->NewObject({.on_release = [&] { ++released; }, .brief = i % 2 == 0});
+        own.push_back(ObjectRef(kept[i % 100]).id());
+      }
+    });
+  }
+  threads.clear();
+  Sync();
+  std::set<uint64_t> distinct;
+  for (const std::vector<uint64_t>& own : ids) distinct.insert(own.begin(), own.end());
+  CHECK(std::ssize(distinct) == 4 * count);
+  CHECK(released == 4 * count);
+  CHECK(vm->counters().live_objects == 3);
+}
+
+}  // namespace
+}  // namespace eagervm::testing
