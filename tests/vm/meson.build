@@ -27,8 +27,8 @@ random_runner_dep = declare_dependency(
 vm_test = executable('vm_test',
   'access_test.cc', 'bounds_test.cc', 'device_test.cc', 'error_test.cc', 'lifetime_test.cc',
   'fairness_test.cc', 'helping_test.cc', 'long_running_test.cc',
-  'look_ahead_test.cc', 'order_test.cc', 'pool_test.cc', 'random_test.cc', 'recovery_test.cc',
-  'stopping_test.cc', 'wake_test.cc', 'watchdog_test.cc',
+  'look_ahead_test.cc', 'on_caller_test.cc', 'order_test.cc', 'pool_test.cc', 'random_test.cc',
+  'recovery_test.cc', 'release_test.cc', 'stopping_test.cc', 'wake_test.cc', 'watchdog_test.cc',
   dependencies: [stream_conformance_dep, random_runner_dep, spdlog_dep])
 
 foreach tag : ['order', 'sequential', 'errors', 'bounds', 'threads', 'lifetimes', 'releases',

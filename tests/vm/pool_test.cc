@@ -1,4 +1,4 @@
-// Pools, short-lived objects, and running on the caller.
+// Pools: which task starts when, and on which thread.
 #include <sched.h>
 
 #include <array>
@@ -11,40 +11,10 @@
 #include <vector>
 
 #include "support/late_backend.h"
-#include "support/rig.h"
+#include "vm/pool_rig.h"
 
 namespace eagervm::testing {
 namespace {
-
-struct PoolRig : Rig {
-  explicit PoolRig(int workers = 2, VmOptions options = {})
-      : Rig(std::move(options)), pool(vm->NewPool(Device::Cpu(), {.workers = workers}).value()) {}
-
-  // Whether the step ran inside Submit, on this thread.
-  bool RunsAtOnce(const Stream& stream, Instruction instruction) const {
-    instruction.on_caller = true;
-    const auto thread = std::make_shared<std::atomic<std::thread::id>>();
-    Run(stream, instruction, [thread] { *thread = std::this_thread::get_id(); });
-    return *thread == std::this_thread::get_id();
-  }
-
-  // Waits after each of many tiny steps, which makes this thread the pool's leader.
-  void Lead() const {
-    for (int i = 0; i < 300; ++i) {
-      Run(pool, {.writes = {x}}, kNothing);
-      ExpectOk(vm->Wait(x));
-    }
-  }
-
-  Stream pool;
-};
-
-VmOptions WithBlockHook() {
-  return {.around_block = [](BlockFn block) {
-    block({});
-    return absl::OkStatus();
-  }};
-}
 
 TEST_CASE("RunOnWorkers reaches every worker, whether it sleeps or works", "[pools]") {
   static thread_local int setting = 0;
@@ -205,16 +175,13 @@ TEST_CASE("tasks that one task makes ready start in turn, unless one is urgent",
   std::promise<Completion> handed_over;
   rig.Run(rig.pool, {.overwrites = {rig.x}},
           [&](Completion done) { handed_over.set_value(std::move(done)); });
-  std::string order;
-  for (const char name : {'a', 'b', 'c', 'd'}) {
-    rig.Run(rig.pool, {.reads = {rig.x}, .priority = name == 'c' ? 1 : 0},
-            [&order, name] { order += name; });
-  }
-  rig.Run(rig.pool, {}, [&] { rig.log.Add("all four wait"); });
-  rig.log.Await("all four wait");
+  for (const std::string name : {"a", "b", "c", "d"})
+    rig.Run(rig.pool, {.reads = {rig.x}, .priority = name == "c" ? 1 : 0}, rig.log(name));
+  rig.Run(rig.pool, {}, rig.log("all-wait"));
+  rig.log.Await("all-wait");
   handed_over.get_future().get().Finish();
-  ExpectOk(rig.vm->Synchronize());
-  CHECK(order == "cabd");
+  rig.Sync();
+  rig.ExpectLog("all-wait c a b d");
 }
 
 // By then one worker is most likely running them straight from the intake.
@@ -386,128 +353,6 @@ TEST_CASE_METHOD(Rig, "a pool takes the process's cores, and refuses bad options
   ExpectOk(vm->ReleaseStream(pool));
   Sync();
   CHECK(vm->NewPool(Device::Cpu()).value().id() == pool.id());
-}
-
-TEST_CASE("a step runs on its caller if it has nothing to wait for", "[on-caller]") {
-  const PoolRig rig(2, GENERATE(false, true) ? WithBlockHook() : VmOptions());
-  const Gate gate = rig.Hold(rig.pool, {.reads = {rig.z}, .writes = {rig.x}});
-  for (int i = 0; i < 1000; ++i)
-    rig.Run(rig.pool, {.writes = {rig.x}, .brief = i % 2 == 0}, kNothing);
-  rig.Run(rig.a, {.reads = {rig.x}}, kNothing, kNothing);
-  CHECK(rig.RunsAtOnce(rig.pool, {.reads = {rig.z}, .overwrites = {rig.y}}));
-  CHECK(rig.RunsAtOnce(
-      rig.b,
-      {.name = std::string("a name"), .writes = {ObjectRef(rig.y).Range(0, 4)}, .bytes = 8}));
-  CHECK(!rig.RunsAtOnce(rig.a, {}));  // A stream's order is a dependency too.
-  CHECK(!rig.RunsAtOnce(rig.control, {}));
-  CHECK(!rig.RunsAtOnce(rig.pool, {.reads = {rig.x}}));
-  CHECK(!rig.RunsAtOnce(rig.pool, {.writes = {rig.z}}));
-  ExpectOk(rig.vm->SubmitBarrier());
-  CHECK(!rig.RunsAtOnce(rig.pool, {}));
-  gate.Open();
-  rig.Sync();
-  CHECK(rig.vm->counters().in_flight + rig.vm->counters().bytes_in_flight == 0);
-  const Lease lease = rig.vm->Acquire(rig.y, Access::kRead).value();
-  CHECK(rig.RunsAtOnce(rig.pool, {.reads = {rig.y}}));
-  CHECK(!rig.RunsAtOnce(rig.pool, {.writes = {rig.y}}));
-}
-
-TEST_CASE_METHOD(PoolRig, "a step on the caller fails and is skipped like any other",
-                 "[on-caller]") {
-  absl::Status waited;
-  Run(pool, {.writes = {x}, .tag = 7, .on_caller = true}, [&, owned = std::make_unique<int>()] {
-    waited = vm->Wait(y);
-    return Fail{"boom"}();
-  });
-  ExpectCode(waited, Code::kFailedPrecondition);
-  Run(pool, {.reads = {x}, .writes = {y}, .on_caller = true}, log("skipped"));
-  CHECK(std::any_cast<int>(GetErrorInfo(vm->Wait(y))->cause->tag) == 7);
-  ExpectWhy(vm->Synchronize(pool), "boom");
-  ExpectWhy(vm->Synchronize(), "boom");
-  ExpectOk(vm->Shutdown());
-  ExpectCode(vm->Submit(pool, {.on_caller = true}, log("refused")), Code::kFailedPrecondition);
-  ExpectLog("");
-}
-
-TEST_CASE("Submit and a drop run none of the embedder's code on their thread", "[on-caller]") {
-  const PoolRig rig;
-  const std::thread::id caller = std::this_thread::get_id();
-  bool waiting = false;
-  std::atomic<int> misplaced = 0;
-  const auto look = [&] { misplaced += std::this_thread::get_id() == caller && !waiting; };
-  for (int i = 0; i < 600; ++i) {
-    if (i % 100 == 0) OnceIdle();
-    rig.Run(
-        i % 2 == 0 ? rig.a : rig.pool,
-        {.writes = {rig.vm->NewObject({.on_release = look, .brief = true})}, .brief = i % 3 == 0},
-        look);
-    waiting = true;
-    if (i % 2 == 0) rig.Sync();
-    waiting = false;
-  }
-  waiting = true;
-  rig.Sync();
-  CHECK(misplaced == 0);
-}
-
-TEST_CASE("only a brief release runs elsewhere than on the release thread", "[releases]") {
-  const PoolRig rig;
-  const Gate slow;
-  rig.vm->NewObject({.on_release = slow});
-  slow.AwaitArrivals();
-  for (const bool brief : {false, true}) {
-    const Object object =
-        rig.vm->NewObject({.on_release = rig.log(brief ? "brief" : "other"), .brief = brief});
-    rig.Run(rig.a, {.overwrites = {object}, .brief = true}, kNothing);
-    const Gate gate = rig.Hold(rig.control);  // So that the VM thread takes the drop in.
-    rig.vm->NewObject({.on_release = rig.log(brief ? "brief" : "other"), .brief = brief});
-    gate.Open();
-  }
-  rig.log.Await("brief");
-  CHECK(rig.log.text().find("other") == std::string::npos);
-  slow.Open();
-}
-
-TEST_CASE_METHOD(PoolRig, "a release that is stuck delays no later one for long", "[releases]") {
-  const Gate stuck = Hold(pool, {.writes = {vm->NewObject({.on_release = log("stuck")})}});
-  for (int round = 0; round < 10; ++round) {
-    const Gate gate =
-        Hold(pool, {.writes = {vm->NewObject({.on_release = log(std::to_string(round))})}});
-    AwaitIntake();
-    gate.Open();
-    // A caller that keeps the scheduler busy must not keep the release from it.
-    AwaitTrue([&] {
-      return (round % 2 == 0 || RunsAtOnce(pool, {})) &&
-             log.text().ends_with(std::to_string(round));
-    });
-  }
-  stuck.Open();
-  log.Await("stuck");
-}
-
-TEST_CASE_METHOD(Rig, "threads that make and drop objects at once get distinct ones",
-                 "[releases]") {
-  const int count = Scaled(20000);
-  std::atomic<int> released = 0;
-  std::array<std::vector<uint64_t>, 4> ids;
-  std::vector<std::jthread> threads;
-  threads.reserve(ids.size());
-  for (std::vector<uint64_t>& own : ids) {
-    threads.emplace_back([&] {
-      std::array<Object, 100> kept;
-      for (int i = 0; i < count; ++i) {
-        kept[i % 100] = vm->NewObject({.on_release = [&] { ++released; }, .brief = i % 2 == 0});
-        own.push_back(ObjectRef(kept[i % 100]).id());
-      }
-    });
-  }
-  threads.clear();
-  Sync();
-  std::set<uint64_t> distinct;
-  for (const std::vector<uint64_t>& own : ids) distinct.insert(own.begin(), own.end());
-  CHECK(std::ssize(distinct) == 4 * count);
-  CHECK(released == 4 * count);
-  CHECK(vm->counters().live_objects == 3);
 }
 
 }  // namespace

@@ -156,6 +156,8 @@ PoolQueue::Task* PoolQueue::BestReady() {
   return heap_first ? ready_.front().task : behind_.head;
 }
 
+bool PoolQueue::AnyToStart() { return new_.head != nullptr || BestReady() != nullptr; }
+
 void PoolQueue::PopReady(Task& best) {
   if (&best == behind_.head) return void(behind_.head = best.next);
   if (ready_.size() > 1) std::pop_heap(ready_.begin(), ready_.end());
@@ -212,7 +214,7 @@ uint64_t PoolQueue::Unlink(Task& finished) {
 }
 
 PoolQueue::Seat* PoolQueue::CallSeatIfNeeded() {
-  if (idle_.empty() || (BestReady() == nullptr && new_.head == nullptr)) return nullptr;
+  if (idle_.empty() || !AnyToStart()) return nullptr;
   Seat* const seat = idle_.back();
   idle_.pop_back();
   seat->idle = false;
@@ -369,7 +371,7 @@ void PoolQueue::ReturnSeat(Claimable& seat) {
 
 bool PoolQueue::HasWorkToStart() {
   const Lock lock(mutex_);
-  return new_.head != nullptr || BestReady() != nullptr;
+  return AnyToStart();
 }
 
 }  // namespace eagervm::internal

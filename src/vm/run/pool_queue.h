@@ -91,8 +91,7 @@ class PoolQueue final : public Queue {
     // These are under the pool's mutex.
     uint32_t waits_met = 0;
     uint64_t needed_for = 0;
-    Task* next =
-        nullptr;  // In whichever list it is: new, behind, free or another task's successors.
+    Task* next = nullptr;  // In its list: new, behind, free or another task's successors.
     TaskList successors;
     Task* older = nullptr;  // Among those that have been looked at and are unfinished.
     Task* newer = nullptr;
@@ -100,8 +99,7 @@ class PoolQueue final : public Queue {
     std::atomic<Activity> activity = Activity::kWaiting;
     Deferred* deferred = nullptr;
   };
-  // Ready tasks start in this order. The heap holds the keys, since another core may have the
-  // tasks.
+  // Ready tasks start in this order. The heap holds the keys, as another core may have the tasks.
   struct Ready {
     bool operator<(const Ready& other) const {
       return std::pair(rank, ready_at) > std::pair(other.rank, other.ready_at);
@@ -128,6 +126,7 @@ class PoolQueue final : public Queue {
   Task* FindNext(uint64_t look_up_to) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Task* FindOldest() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Task* BestReady() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool AnyToStart() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void PushReady(Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void PopReady(Task& best) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool CheckWaits(Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

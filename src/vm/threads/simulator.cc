@@ -162,10 +162,10 @@ uint64_t Simulator::OrderOfWaitingStep() {
 // A pool's step that waits runs the tasks that it has overtaken. On a thread of its own it would do
 // so at any time, but here it may be deep in the stack, beneath a step that needs one of them.
 bool Simulator::RunInWaitingSeat() {
-  for (size_t i = 0; i + 1 < running_.size(); ++i) {
+  const uint64_t order = running_.size() > 1 ? OrderOfWaitingStep() : 0;
+  for (size_t i = 0; order != 0 && i + 1 < running_.size(); ++i) {
     Actor* const actor = running_[i];
-    const uint64_t order = OrderOfWaitingStep();
-    if (actor->queue == nullptr || order == 0) continue;
+    if (actor->queue == nullptr) continue;
     Worker worker;
     worker.running = actor->queue;
     const ScopedRole role(options_, Role::kWorker, &worker);

@@ -40,8 +40,7 @@ void ThreadedDriver::RunScheduler() {
 
 // Each time that this thread catches up with a fast sender, it takes away the cache lines that the
 // sender is about to write. So it stays behind for as long as the sender keeps up its pace, and no
-// caller needs the scheduler. A look at the pace costs the sender one line, so it skips every
-// other.
+// caller needs the scheduler. A look at the pace costs the sender a line, so it takes few.
 void ThreadedDriver::KeepBehindSender() {
   uint32_t end = intake_.end();
   for (int i = 0; i < kMostBatchDelays && !wanted_.load(); ++i) {
