@@ -18,9 +18,12 @@ endif
 replay_test_args = [replay_exe, meson.project_source_root() / 'docs/examples']
 test('replay-outputs', replay_python, args: [files('files_test.py'), 'Outputs', replay_test_args],
   timeout: 300)
-foreach tests : ['Cases', 'Predictions', 'Reading', 'Timelines', 'Browser', 'Corpus']
+foreach tests, file : {
+    'Cases': 'profile', 'Reading': 'profile', 'Corpus': 'profile', 'Predictions': 'prediction',
+    'Timelines': 'drawing', 'Browser': 'drawing'}
   test('replay-profile-' + tests.to_lower(), replay_python,
-    args: [files('profile_test.py'), tests, replay_exe], suite: 'one-thread', timeout: 300)
+    args: ['-B', files(file + '_test.py'), tests, replay_exe], suite: 'one-thread',
+    timeout: 300)
 endforeach
 if build_tensor
   test('replay-recorded', replay_python,
