@@ -184,6 +184,26 @@ TEST_CASE("tasks that one task makes ready start in turn, unless one is urgent",
   rig.ExpectLog("all-wait c a b d");
 }
 
+TEST_CASE("a worker follows a chain for a few tasks, if there is much else to do", "[pools]") {
+  const int others = GENERATE(3, 100), priority = GENERATE(0, 1);
+  const PoolRig rig(1);
+  std::promise<Completion> handed_over;
+  rig.Run(rig.pool, {.overwrites = {rig.x}},
+          [&](Completion done) { handed_over.set_value(std::move(done)); });
+  Lease lease = rig.vm->Acquire(rig.y, Access::kWrite).value();
+  rig.Run(rig.pool, {.reads = {rig.y}, .priority = priority}, rig.log("other"));
+  for (int i = 1; i < others; ++i) rig.Run(rig.pool, {.reads = {rig.y}}, kNothing);
+  for (int i = 1; i <= 10; ++i) rig.Run(rig.pool, {.writes = {rig.x}}, rig.log(std::to_string(i)));
+  const Gate gate = rig.Hold(rig.pool);  // The worker has by now found that all of those wait.
+  lease.Release();
+  handed_over.get_future().get().Finish();
+  rig.AwaitIntake();
+  gate.Open();
+  rig.Sync();
+  rig.ExpectLog(others == 100 && priority == 0 ? "1 2 3 4 5 6 7 8 other 9 10"
+                                               : "other 1 2 3 4 5 6 7 8 9 10");
+}
+
 // By then one worker is most likely running them straight from the intake.
 TEST_CASE_METHOD(PoolRig, "a step that blocks after many tiny ones holds up only what follows it",
                  "[pools]") {

@@ -38,8 +38,6 @@ inline constexpr std::chrono::microseconds kLongestBacklog{500};
 // the thread that it is waiting for when the two share a core.
 inline constexpr std::chrono::nanoseconds kSpin{1000};
 inline constexpr std::chrono::microseconds kYield{30};
-// So many tries at a mutex take about as long as that spin.
-inline constexpr int kTriesToLock = 32;
 
 // A yield that takes this long has let another thread run. After this many, a thread parks once.
 inline constexpr std::chrono::nanoseconds kSwitchingYield{1500};
@@ -114,6 +112,10 @@ inline constexpr size_t kSpareChunks = 64;
 inline constexpr int kTasksAtOnce = 16;
 inline constexpr size_t kTaskSlack = 48;
 inline constexpr size_t kSpareTaskBytes = 2 << 20;
+// A seat runs up to this many successors in a row, for their data in its cache, while the pool has
+// so many unfinished tasks for each seat. That leaves enough to even out what the run has skewed.
+inline constexpr int kMostSuccessorsInARow = 8;
+inline constexpr uint64_t kBacklogOfSeat = 64;
 // A pool on a device has this many streams by default. More rarely overlap any further.
 inline constexpr int kStreamsOfDevicePool = 4;
 

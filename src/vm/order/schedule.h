@@ -1,4 +1,5 @@
-// A Schedule: instructions whose waits for each other are found once, and one run of it.
+// A Schedule: instructions whose waits for each other are found once, and one run of it. Any
+// thread makes one, and it never changes. The VM thread starts each run.
 #pragma once
 
 #include <eagervm/schedule.h>

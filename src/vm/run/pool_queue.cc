@@ -1,6 +1,7 @@
 #include "vm/run/pool_queue.h"
 
 #include <algorithm>
+#include <cassert>
 #include <limits>
 
 namespace eagervm::internal {
@@ -66,6 +67,7 @@ void PoolQueue::TakeFreeTask() {
 
 Entry& PoolQueue::Push(Message& message, uint64_t order, const Waits& waits, Inference* inference) {
   Task& task = *std::exchange(spare_, spare_->next);
+  assert(task.count() == task.uses && task.successors.head == nullptr);
   const size_t bytes = message.size();
   const size_t size = sizeof(Entry) + waits.size() * sizeof(Point) + bytes;
   if (task.capacity < size) {
@@ -100,7 +102,7 @@ Entry& PoolQueue::Push(Message& message, uint64_t order, const Waits& waits, Inf
 
 void PoolQueue::Publish() {
   Queue::Publish();
-  mutex_.lock();
+  LockBusyMutex(mutex_);
   new_.Append(unpublished_.head, unpublished_.tail);
   urgent_up_to_ = last_urgent_;
   Seat* const called = CallSeatIfNeeded();
@@ -151,15 +153,17 @@ void PoolQueue::PushReady(Task& task) {
 }
 
 PoolQueue::Task* PoolQueue::BestReady() {
-  if (ready_.empty()) return behind_.head;
-  const bool heap_first = behind_.head == nullptr || ready_.front().rank <= behind_.head->rank;
-  return heap_first ? ready_.front().task : behind_.head;
+  if (ready_.empty()) return listed_.head;
+  const bool heap_first = listed_.head == nullptr || ready_.front().rank <= listed_.head->rank;
+  return heap_first ? ready_.front().task : listed_.head;
 }
 
 bool PoolQueue::AnyToStart() { return new_.head != nullptr || BestReady() != nullptr; }
 
 void PoolQueue::PopReady(Task& best) {
-  if (&best == behind_.head) return void(behind_.head = best.next);
+  assert(&best == BestReady());
+  assert(&best != listed_.head || best.next == nullptr || best.rank <= best.next->rank);
+  if (&best == listed_.head) return void(listed_.head = best.next);
   if (ready_.size() > 1) std::pop_heap(ready_.begin(), ready_.end());
   ready_.pop_back();
 }
@@ -183,7 +187,7 @@ PoolQueue::Task* PoolQueue::FindNext(uint64_t look_up_to) {
 // Likewise, but whatever its priority. It is then the next to start.
 PoolQueue::Task* PoolQueue::FindOldest() {
   if (FindNext(kNever) == nullptr) return nullptr;
-  while (behind_.head != nullptr) PushReady(*std::exchange(behind_.head, behind_.head->next));
+  while (listed_.head != nullptr) PushReady(*std::exchange(listed_.head, listed_.head->next));
   const auto number = [](const Ready& ready) { return ready.task->number; };
   Ready& oldest = *std::ranges::min_element(ready_, {}, number);
   oldest.task->rank = oldest.rank = ready_.front().rank - 1;
@@ -191,20 +195,39 @@ PoolQueue::Task* PoolQueue::FindOldest() {
   return ready_.front().task;
 }
 
+// A successor finds its input in this core's cache if it runs next. But chains that run one after
+// another leave workers idle at the end, so this is only for a while, and with much else to do.
+bool PoolQueue::GoesFirst(const Seat& seat, const Task& successor) {
+  const bool any_urgent = urgent_up_to_ > finished_up_to_;
+  return !any_urgent && seat.in_a_row < kMostSuccessorsInARow && seat.MayRun(successor) &&
+         published().count() > num_finished_.count() + kBacklogOfSeat * seats_.size();
+}
+
+void PoolQueue::PushFirst(Task& task) {
+  if (const Task* best = BestReady()) task.rank = std::min(task.rank, best->rank - 1);
+  listed_.Prepend(&task);
+}
+
 // Returns how far the run of finished tasks from the first has grown.
-uint64_t PoolQueue::Unlink(Task& finished) {
+uint64_t PoolQueue::Unlink(Seat& seat, Task& finished) {
+  assert(finished.count() == finished.uses);
   (finished.newer != nullptr ? finished.newer->older : newest_) = finished.older;
   if (finished.older != nullptr) finished.older->newer = finished.newer;
+  bool any_first = false;
   for (Task* next = std::exchange(finished.successors, {}).head; next != nullptr;) {
     Task& task = *std::exchange(next, next->next);
     if (!CheckWaits(task)) continue;
     if (task.has_lead) {
       PushReady(task);
+    } else if (!any_first && GoesFirst(seat, task)) {
+      PushFirst(task);
+      any_first = true;
     } else {  // It goes behind all that is ready by now, so that long chains advance side by side.
       task.rank = published().count();
-      behind_.Append(&task, &task);
+      listed_.Append(&task, &task);
     }
   }
+  seat.in_a_row = any_first ? seat.in_a_row + 1 : 0;
   finished.next = nullptr;
   finished.needed_for = 0;
   free_.Append(&finished, &finished);
@@ -249,15 +272,13 @@ PoolQueue::Task* PoolQueue::Exchange(Seat& seat, Task* finished, bool goes_on, b
   Notices notices;
   LockBusyMutex(mutex_);
   if (std::exchange(seat.idle, false)) std::erase(idle_, &seat);  // It was claimed on a stale hint.
-  if (finished != nullptr) notices.finished = Unlink(*finished);
+  if (finished != nullptr) notices.finished = Unlink(seat, *finished);
   Task* task = FindNext(urgent_up_to_);
   if (task == nullptr) {
     seat.idle = true;
     idle_.push_back(&seat);
     seat.StopAt(NextPoint(seat.calls));
-  } else if (goes_on &&
-             (task->number <= seat.needed_up_to || task->needed_for == seat.needed_for) &&
-             (!brief_only || task->entry().message().brief())) {
+  } else if (goes_on && seat.MayRun(*task) && (!brief_only || task->entry().message().brief())) {
     PopReady(*task);
     notices.called = CallSeatIfNeeded();
   } else {
@@ -335,7 +356,7 @@ bool PoolQueue::RunEarlierTask(Seat& seat, uint64_t order) {
   mutex_.unlock();
   if (!earlier || !RunTask(seat, *task)) return earlier;
   mutex_.lock();
-  const Notices notices = {Unlink(*task), CallSeatIfNeeded()};
+  const Notices notices = {Unlink(seat, *task), CallSeatIfNeeded()};
   mutex_.unlock();
   Send(notices);
   return true;

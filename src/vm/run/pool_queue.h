@@ -57,10 +57,14 @@ class PoolQueue final : public Queue {
     }
     bool WaitInStep(Point point, Deadline deadline) override;
     using Claimable::StopAt;
+    bool MayRun(const Task& task) const {
+      return task.number <= needed_up_to || task.needed_for == needed_for;
+    }
 
     Timeline calls;
     bool idle = true;  // Under the pool's mutex. The others are for the thread that has the claim.
     Task* running = nullptr;
+    int in_a_row = 0;  // Its tasks that have each put a successor first.
     // A task may run if its number is no higher than the first, or it is marked with the second.
     uint64_t needed_up_to = kNever;
     uint64_t needed_for = kNever;
@@ -72,6 +76,10 @@ class PoolQueue final : public Queue {
     void Append(Task* first, Task* last) {
       (head != nullptr ? tail->next : head) = first;
       tail = last;
+    }
+    void Prepend(Task* task) {
+      task->next = std::exchange(head, task);
+      if (task->next == nullptr) tail = task;
     }
     Task* head = nullptr;
     Task* tail = nullptr;
@@ -91,7 +99,7 @@ class PoolQueue final : public Queue {
     // These are under the pool's mutex.
     uint32_t waits_met = 0;
     uint64_t needed_for = 0;
-    Task* next = nullptr;  // In its list: new, behind, free or another task's successors.
+    Task* next = nullptr;  // In its list: new, ready, free or another task's successors.
     TaskList successors;
     Task* older = nullptr;  // Among those that have been looked at and are unfinished.
     Task* newer = nullptr;
@@ -130,7 +138,9 @@ class PoolQueue final : public Queue {
   void PushReady(Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void PopReady(Task& best) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool CheckWaits(Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  uint64_t Unlink(Task& finished) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool GoesFirst(const Seat& seat, const Task& successor) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void PushFirst(Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  uint64_t Unlink(Seat& seat, Task& finished) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Seat* CallSeatIfNeeded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Task* OwnTask(Point point);
 
@@ -153,8 +163,8 @@ class PoolQueue final : public Queue {
   uint64_t num_readied_ ABSL_GUARDED_BY(mutex_) = 0;
   Task* newest_ ABSL_GUARDED_BY(mutex_) = nullptr;
   Vector<Ready> ready_ ABSL_GUARDED_BY(mutex_);
-  // Ready tasks that go behind all the others. Their ranks only rise, so they need no heap.
-  TaskList behind_ ABSL_GUARDED_BY(mutex_);
+  // Ready tasks that went first or last of all. They are in order of rank, so they need no heap.
+  TaskList listed_ ABSL_GUARDED_BY(mutex_);
   TaskList free_ ABSL_GUARDED_BY(mutex_);
   Vector<Seat*> idle_ ABSL_GUARDED_BY(mutex_);
   Vector<Task*> to_mark_ ABSL_GUARDED_BY(mutex_);
