@@ -13,6 +13,10 @@ if cpp.get_id() == 'gcc'
   add_project_arguments('-Wno-maybe-uninitialized', language: 'cpp')
   # It would merge like functions of two such vectors, and then report the bounds of the wrong one.
   add_project_arguments(optimized ? '-fno-ipa-icf' : [], language: 'cpp')
+  if optimized and get_option('unity') == 'on' and not get_option('torch')
+    # A whole target in one file would spend a tenth of its time collecting garbage. This is in KiB.
+    add_project_arguments('--param=ggc-min-heapsize=1048576', language: 'cpp')
+  endif
 endif
 
 # The first three let the kernels' loops vectorise, and change no result. The last has a + b * c round
