@@ -27,4 +27,17 @@ class ABSL_SCOPED_LOCKABLE Lock {
   Mutex& mutex_;
 };
 
+// A Lock that can let go for a while.
+class ABSL_SCOPED_LOCKABLE UniqueLock {
+ public:
+  explicit UniqueLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : lock_(mutex) {}
+  ~UniqueLock() ABSL_UNLOCK_FUNCTION() = default;
+
+  void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { lock_.lock(); }
+  void unlock() ABSL_UNLOCK_FUNCTION() { lock_.unlock(); }
+
+ private:
+  std::unique_lock<Mutex> lock_;
+};
+
 }  // namespace eagervm::internal

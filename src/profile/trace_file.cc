@@ -7,12 +7,13 @@
 #include <cstdlib>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "fork_check.h"
 #include "keep.h"
+#include "mutex.h"
 #include "profile/decoder.h"
 #include "profile/profiler.h"
 #include "trace/native_writer.h"
@@ -37,7 +38,7 @@ class TraceFile {
 
   // Thread-safe, and does nothing the second time.
   void Close() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (!writer_.joinable()) return;
     stop_.Unpark();
     writer_.join();
@@ -70,7 +71,7 @@ class TraceFile {
   Recorder recorder_{ProfilerOptions().max_bytes};
   trace::Output output_;
   Parker stop_;
-  std::mutex mutex_;
+  Mutex mutex_;  // For Close.
   std::thread writer_;
 };
 
@@ -81,9 +82,8 @@ struct TraceFiles {
   // A forked child gets its own, since the parent's lock may be held.
   static TraceFiles& OfProcess() {
     for (TraceFiles* known = current.load();;) {
-      if (known != nullptr && known->process == getpid()) return *known;
+      if (known != nullptr && !known->process.forked()) return *known;
       auto own = std::make_shared<TraceFiles>();
-      own->is_child = known != nullptr || fork_generation.load() != 0;
       if (!current.compare_exchange_strong(known, own.get())) continue;
       KeepForever(own);
       return *own;
@@ -91,14 +91,14 @@ struct TraceFiles {
   }
 
   void CloseAll() {
-    const std::lock_guard lock(mutex);
+    const Lock lock(mutex);
     for (const auto& weak : open) {
       if (const std::shared_ptr<TraceFile> file = weak.lock()) file->Close();
     }
   }
 
   // What would share a file with another Vm gets a tag before its extensions.
-  std::string PathFor(std::string path, int rank) {
+  std::string PathFor(std::string path, int rank) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     std::string tag =
         rank != 0 && path.find("%r") == std::string::npos ? fmt::format(".rank{}", rank) : "";
     for (size_t at = 0; (at = path.find("%r", at)) != std::string::npos;) {
@@ -111,17 +111,17 @@ struct TraceFiles {
     return path.insert(std::min(path.find('.', name + 1), path.size()), tag);
   }
 
-  const pid_t process = getpid();
-  bool is_child = false;
-  std::mutex mutex;
-  std::map<std::string, int> uses;
-  std::vector<std::weak_ptr<TraceFile>> open;
+  const ForkCheck process;
+  Mutex mutex;
+  bool is_child ABSL_GUARDED_BY(mutex) = process.made_in_child();
+  std::map<std::string, int> uses ABSL_GUARDED_BY(mutex);
+  std::vector<std::weak_ptr<TraceFile>> open ABSL_GUARDED_BY(mutex);
 };
 
 // Later than an exit handler would be, so that a static Vm has finished its work by now.
 [[gnu::destructor]] void CloseTraceFiles() {
   TraceFiles* const files = TraceFiles::current.load();
-  if (files != nullptr && files->process == getpid()) files->CloseAll();
+  if (files != nullptr && !files->process.forked()) files->CloseAll();
 }
 
 }  // namespace
@@ -130,9 +130,9 @@ absl::Status RecordIfAsked(Engine& engine) {
   const char* const pattern = secure_getenv("EAGERVM_TRACE");
   if (pattern == nullptr || *pattern == '\0') return absl::OkStatus();
   TraceFiles& files = TraceFiles::OfProcess();
-  const std::lock_guard lock(files.mutex);
+  const Lock lock(files.mutex);
   std::shared_ptr<TraceFile> file;
-  const auto start = [&] {
+  const auto start = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(files.mutex) {
     file = std::make_shared<TraceFile>(engine, files.PathFor(pattern, engine.options().rank));
     return file->Start();
   };

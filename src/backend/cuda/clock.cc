@@ -51,7 +51,7 @@ std::optional<LaunchTimes> DeviceClock::Read(const Stopwatch& stopwatch) {
 }
 
 std::optional<DeviceClock::Time> DeviceClock::TimeOf(cudaEvent_t event) {
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   if (HostClock::now() >= renew_at_) Renew();
   if (!anchor_time_) return std::nullopt;
   const auto since = Between(anchor_, event);  // Negative if the anchor is the later.

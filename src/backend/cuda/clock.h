@@ -5,8 +5,9 @@
 #include <eagervm/cuda/backend.h>
 
 #include <chrono>
-#include <mutex>
 #include <optional>
+
+#include "mutex.h"
 
 namespace eagervm::cuda {
 
@@ -33,17 +34,17 @@ class DeviceClock {
   using Time = std::chrono::steady_clock::time_point;
 
   std::optional<Time> TimeOf(cudaEvent_t event);
-  void Renew();
+  void Renew() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Records `spare_`, and returns the moments between which it happened.
-  std::optional<LaunchTimes> WatchSpare();
+  std::optional<LaunchTimes> WatchSpare() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const int device_;
-  std::mutex mutex_;
-  cudaStream_t stream_ = nullptr;
-  cudaEvent_t anchor_ = nullptr;
-  cudaEvent_t spare_ = nullptr;
-  std::optional<Time> anchor_time_;
-  Time renew_at_;
+  internal::Mutex mutex_;
+  cudaStream_t stream_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  cudaEvent_t anchor_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  cudaEvent_t spare_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  std::optional<Time> anchor_time_ ABSL_GUARDED_BY(mutex_);
+  Time renew_at_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace eagervm::cuda

@@ -4,10 +4,10 @@
 #include <cuda.h>
 
 #include <map>
-#include <mutex>
 
 #include "backend/cuda/device.h"
 #include "backend/cuda/driver_library.h"
+#include "mutex.h"
 
 namespace eagervm::cuda {
 namespace {
@@ -52,7 +52,7 @@ class Driver {
  private:
   // The one that the runtime uses. Like the runtime, this keeps it until the process ends.
   CUcontext PrimaryContext(int index) {
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     CUcontext& context = contexts_[index];
     if (context != nullptr) return context;
     CUdevice device = 0;
@@ -72,8 +72,8 @@ class Driver {
   decltype(&cuStreamGetCtx) const context_of_ = Find<decltype(cuStreamGetCtx)>("cuStreamGetCtx");
   decltype(&cuCtxGetDevice) const current_device_ =
       Find<decltype(cuCtxGetDevice)>("cuCtxGetDevice");
-  std::mutex mutex_;
-  std::map<int, CUcontext> contexts_;
+  internal::Mutex mutex_;
+  std::map<int, CUcontext> contexts_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

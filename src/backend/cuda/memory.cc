@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <utility>
 
 #include "backend/cuda/device.h"
 #include "backend/cuda/watch.h"
+#include "mutex.h"
 
 namespace eagervm::cuda {
 namespace {
@@ -18,20 +18,20 @@ constexpr size_t kHeadroom = size_t{256} << 20;
 class CudaMemory : public MemoryResource {
  public:
   absl::Status Fault(Device device) final {
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     return faults_[device.index()];
   }
 
  protected:
   void* Conclude(Device device, const absl::Status& status, void* memory) {
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     faults_[device.index()] = absl::IsResourceExhausted(status) ? absl::OkStatus() : status;
     return status.ok() ? memory : nullptr;
   }
 
  private:
-  std::mutex mutex_;
-  std::map<int, absl::Status> faults_;  // Of each device's last allocation.
+  internal::Mutex mutex_;
+  std::map<int, absl::Status> faults_ ABSL_GUARDED_BY(mutex_);  // Of each device's last allocation.
 };
 
 // cudaFree waits for the whole device, which may be waiting for a peer that waits for this thread.
@@ -94,7 +94,7 @@ class DeviceMemory final : public CudaMemory {
   // Asking the driver is slow, so one answer serves for several blocks. Whatever others take
   // meanwhile, those blocks use at most half of the headroom. The device must be current.
   absl::Status CheckHeadroom(int index, size_t bytes) {
-    if (const std::lock_guard lock(mutex_); bytes <= allowances_[index]) {
+    if (const internal::Lock lock(mutex_); bytes <= allowances_[index]) {
       allowances_[index] -= bytes;
       return absl::OkStatus();
     }
@@ -103,13 +103,13 @@ class DeviceMemory final : public CudaMemory {
     if (!status.ok()) return status;
     const size_t headroom = std::min(kHeadroom, total / 16);
     const bool fits = headroom <= free && bytes <= free - headroom;
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     allowances_[index] = fits ? std::min(free - headroom - bytes, headroom / 2) : 0;
     return fits ? absl::OkStatus() : absl::ResourceExhaustedError("");
   }
 
   absl::StatusOr<Pool> PoolOf(int index) {  // The device must be current.
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     if (const auto found = pools_.find(index); found != pools_.end()) return found->second;
     cudaMemPoolProps properties = {};
     properties.allocType = cudaMemAllocationTypePinned;
@@ -132,9 +132,10 @@ class DeviceMemory final : public CudaMemory {
     return pools_[index] = pool;
   }
 
-  std::mutex mutex_;
-  std::map<int, Pool> pools_;
-  std::map<int, size_t> allowances_;  // What each device may still give without being asked.
+  internal::Mutex mutex_;
+  std::map<int, Pool> pools_ ABSL_GUARDED_BY(mutex_);
+  std::map<int, size_t> allowances_
+      ABSL_GUARDED_BY(mutex_);  // What each device may still give without being asked.
 };
 
 // cudaFreeHost waits for the whole GPU. So while any Context's work may be waiting for a peer, the
@@ -153,7 +154,7 @@ class PinnedBlocks {
     FreeIfUnwatched();
     absl::Status status =
         Check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable), "cudaHostAlloc");
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     if (status.ok()) in_use_[memory] = {device, bytes, memory};
     return status;
   }
@@ -161,7 +162,7 @@ class PinnedBlocks {
   void Free(void* memory) {
     if (!CheckProcess().ok()) return;
     {
-      const std::lock_guard lock(mutex_);
+      const internal::Lock lock(mutex_);
       const Block block = in_use_.extract(memory).mapped();
       set_aside_.emplace(block.bytes, block);
     }
@@ -176,7 +177,7 @@ class PinnedBlocks {
   };
 
   void* Reuse(size_t bytes) {
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     const auto found = set_aside_.lower_bound(bytes);
     if (found == set_aside_.end() || found->first / 2 > bytes) return nullptr;
     const Block block = set_aside_.extract(found).mapped();
@@ -186,9 +187,9 @@ class PinnedBlocks {
 
   // Returns whether nothing is left set aside.
   bool FreeIfUnwatched() {
-    if (const std::lock_guard lock(mutex_); set_aside_.empty()) return true;
+    if (const internal::Lock lock(mutex_); set_aside_.empty()) return true;
     return IfUnwatched([this] {
-      std::unique_lock lock(mutex_);
+      internal::UniqueLock lock(mutex_);
       const auto blocks = std::exchange(set_aside_, {});
       lock.unlock();
       for (const auto& [bytes, block] : blocks) {
@@ -198,9 +199,9 @@ class PinnedBlocks {
     });
   }
 
-  std::mutex mutex_;
-  std::map<void*, Block> in_use_;
-  std::multimap<size_t, Block> set_aside_;  // By size.
+  internal::Mutex mutex_;
+  std::map<void*, Block> in_use_ ABSL_GUARDED_BY(mutex_);
+  std::multimap<size_t, Block> set_aside_ ABSL_GUARDED_BY(mutex_);  // By size.
 };
 
 class PinnedMemory final : public CudaMemory {

@@ -14,7 +14,7 @@ constexpr size_t kFlagsInPage = 4096;
 
 absl::StatusOr<cudaEvent_t> EventPool::Take() {
   cudaEvent_t event = nullptr;
-  if (const std::lock_guard lock(mutex_); !free_.empty()) {
+  if (const internal::Lock lock(mutex_); !free_.empty()) {
     event = free_.back();
     free_.pop_back();
     return event;
@@ -25,12 +25,12 @@ absl::StatusOr<cudaEvent_t> EventPool::Take() {
 }
 
 void EventPool::Put(cudaEvent_t event) {
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   free_.push_back(event);
 }
 
 void EventPool::Clear() {
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   for (cudaEvent_t event : std::exchange(free_, {})) {
     Check(cudaEventDestroy(event), "cudaEventDestroy").IgnoreError();
   }
@@ -42,7 +42,7 @@ FlagPool& FlagPool::Get() {
 }
 
 absl::StatusOr<int*> FlagPool::Take(int device) {
-  std::unique_lock lock(mutex_);
+  internal::UniqueLock lock(mutex_);
   if (free_.empty()) {
     lock.unlock();  // The allocation may block, and other streams must be able to retire.
     void* page = nullptr;
@@ -63,14 +63,14 @@ absl::StatusOr<int*> FlagPool::Take(int device) {
 }
 
 void FlagPool::Put(int* flag) {
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   free_.push_back(flag);
 }
 
 bool FlagPool::IsUnused() const { return free_.size() == pages_.size() * kFlagsInPage; }
 
 void FlagPool::FreeIfUnused() {
-  std::unique_lock lock(mutex_);
+  internal::UniqueLock lock(mutex_);
   if (!IsUnused()) return;  // A new stream has come meanwhile, and has asked for this again.
   free_ = std::vector<int*>();
   const std::vector<Page> pages = std::exchange(pages_, {});

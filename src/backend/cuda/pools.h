@@ -4,8 +4,9 @@
 
 #include <eagervm/cuda/backend.h>
 
-#include <mutex>
 #include <vector>
+
+#include "mutex.h"
 
 namespace eagervm::cuda {
 
@@ -20,8 +21,8 @@ class EAGERVM_API EventPool {
 
  private:
   const unsigned flags_ = cudaEventDisableTiming | cudaEventBlockingSync;
-  std::mutex mutex_;
-  std::vector<cudaEvent_t> free_;
+  internal::Mutex mutex_;
+  std::vector<cudaEvent_t> free_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Words of pinned memory, which a kernel writes and the host reads at the same address. All streams
@@ -39,12 +40,12 @@ class FlagPool {
     void* memory;
   };
 
-  bool IsUnused() const;
+  bool IsUnused() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FreeIfUnused();
 
-  std::mutex mutex_;
-  std::vector<int*> free_;
-  std::vector<Page> pages_;
+  internal::Mutex mutex_;
+  std::vector<int*> free_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Page> pages_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace eagervm::cuda

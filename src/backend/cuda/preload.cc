@@ -2,8 +2,9 @@
 
 #include <eagervm/cuda/backend.h>
 
-#include <mutex>
 #include <vector>
+
+#include "mutex.h"
 
 namespace eagervm::cuda {
 namespace {
@@ -14,21 +15,23 @@ struct Kernels {
     return *kKernels;
   }
 
-  std::mutex mutex;
-  std::vector<const void*> listed;
+  internal::Mutex mutex;
+  std::vector<const void*> listed ABSL_GUARDED_BY(mutex);
 };
 
 }  // namespace
 
 bool ListKernel(const void* kernel) noexcept {
-  const std::lock_guard lock(Kernels::Get().mutex);
-  Kernels::Get().listed.push_back(kernel);
+  Kernels& all = Kernels::Get();
+  const internal::Lock lock(all.mutex);
+  all.listed.push_back(kernel);
   return true;
 }
 
 void LoadListedKernels() {
-  std::unique_lock lock(Kernels::Get().mutex);
-  const std::vector<const void*> kernels = Kernels::Get().listed;
+  Kernels& all = Kernels::Get();
+  internal::UniqueLock lock(all.mutex);
+  const std::vector<const void*> kernels = all.listed;
   lock.unlock();
   for (const void* kernel : kernels) {
     cudaFuncAttributes unused = {};  // Asking for them is how the runtime loads a kernel.

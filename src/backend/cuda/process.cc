@@ -1,16 +1,15 @@
 #include "backend/cuda/process.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <map>
-#include <mutex>
 #include <set>
 #include <utility>
 
 #include "backend/cuda/watch.h"
+#include "fork_check.h"
+#include "mutex.h"
 
 namespace eagervm::cuda {
 namespace {
@@ -19,12 +18,17 @@ namespace {
 constexpr std::chrono::seconds kExitPatienceForWork{30};
 constexpr std::chrono::seconds kExitPatienceForCalls{5};
 
-std::atomic<bool> inherited = false;  // This process was forked from one that had used CUDA.
 std::atomic<bool> exiting = false;
 std::atomic<const absl::Status*> given_up = nullptr;  // Never freed.
 std::atomic<uint64_t> progress = 0;
 std::atomic<int> call_scopes = 0;
 thread_local int own_call_scopes = 0;
+
+// Whether this process was forked from one that had used CUDA.
+bool Inherited() {
+  static const internal::ForkCheck kFirstUse;
+  return kFirstUse.forked();
+}
 
 struct Streams {
   static Streams& Get() {
@@ -32,13 +36,14 @@ struct Streams {
     return *kStreams;
   }
 
-  std::mutex mutex;  // A forked child never takes it.
-  std::map<const StreamRegistration*, std::function<void(Deadline)>> drains;  // One for each.
-  std::set<void (*)()> releases;
+  internal::Mutex mutex;  // A forked child never takes it.
+  std::map<const StreamRegistration*, std::function<void(Deadline)>> drains
+      ABSL_GUARDED_BY(mutex);  // One for each.
+  std::set<void (*)()> releases ABSL_GUARDED_BY(mutex);
 };
 
 void BeforeUnloading() {
-  if (inherited.load()) return;
+  if (Inherited()) return;
   DrainStreams(kExitPatienceForWork);
   exiting.store(true);
   const Deadline deadline = kExitPatienceForCalls;
@@ -49,10 +54,7 @@ void BeforeUnloading() {
 }  // namespace
 
 absl::Status CheckProcess() {
-  [[maybe_unused]] static const int kWatching =
-      pthread_atfork(nullptr, nullptr, [] { inherited.store(true); });
-  if (inherited.load())
-    return absl::FailedPreconditionError("CUDA cannot be used in a forked child");
+  if (Inherited()) return absl::FailedPreconditionError("CUDA cannot be used in a forked child");
   if (exiting.load()) return absl::FailedPreconditionError("CUDA cannot be used after main");
   const absl::Status* why = given_up.load();
   return why != nullptr ? *why : absl::OkStatus();
@@ -67,8 +69,9 @@ void GiveUp(absl::Status why) {
 void NoteProgress() { ++progress; }
 
 void DrainStreams(std::chrono::milliseconds patience) {
-  std::unique_lock lock(Streams::Get().mutex);
-  const auto drains = Streams::Get().drains;
+  Streams& streams = Streams::Get();
+  internal::UniqueLock lock(streams.mutex);
+  const auto drains ABSL_GUARDED_BY(mutex) = streams.drains;
   lock.unlock();
   for (;;) {
     const uint64_t before = progress.load();
@@ -97,25 +100,26 @@ CallScope::~CallScope() {
 StreamRegistration::StreamRegistration() { SetDrain(nullptr); }
 
 void StreamRegistration::SetDrain(const std::function<void(Deadline)>& drain) {
-  const std::lock_guard lock(Streams::Get().mutex);
-  Streams::Get().drains[this] = drain;
+  Streams& streams = Streams::Get();
+  const internal::Lock lock(streams.mutex);
+  streams.drains[this] = drain;
 }
 
 StreamRegistration::~StreamRegistration() {
-  if (inherited.load()) return;
+  if (Inherited()) return;
   Streams& streams = Streams::Get();
-  std::unique_lock lock(streams.mutex);
+  internal::UniqueLock lock(streams.mutex);
   streams.drains.erase(this);
   if (!streams.drains.empty()) return;
-  const auto releases = std::exchange(streams.releases, {});
+  const auto releases ABSL_GUARDED_BY(mutex) = std::exchange(streams.releases, {});
   lock.unlock();
   for (void (*release)() : releases) release();
 }
 
 void AfterLastStream(void (*release)()) {
-  if (inherited.load()) return;
+  if (Inherited()) return;
   Streams& streams = Streams::Get();
-  if (const std::lock_guard lock(streams.mutex); !streams.drains.empty()) {
+  if (const internal::Lock lock(streams.mutex); !streams.drains.empty()) {
     streams.releases.insert(release);
     return;
   }

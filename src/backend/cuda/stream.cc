@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -15,6 +14,7 @@
 #include "backend/cuda/pools.h"
 #include "backend/cuda/preload.h"
 #include "backend/cuda/watch.h"
+#include "mutex.h"
 
 namespace eagervm::cuda {
 namespace {
@@ -280,12 +280,12 @@ class CudaBackend final : public Backend {
 
  private:
   bool IsFirstUse(int index) {
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     return !clocks_.contains(index);
   }
 
   std::shared_ptr<DeviceClock> ClockOf(int index) {
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     std::shared_ptr<DeviceClock> clock = clocks_[index].lock();
     if (clock == nullptr) clocks_[index] = clock = std::make_shared<DeviceClock>(index);
     return clock;
@@ -303,8 +303,9 @@ class CudaBackend final : public Backend {
         fmt::format("the stream to adopt is on cuda:{}, not on cuda:{}", *device, index));
   }
 
-  std::mutex mutex_;
-  std::map<int, std::weak_ptr<DeviceClock>> clocks_;  // Each ends with its GPU's last stream.
+  internal::Mutex mutex_;
+  std::map<int, std::weak_ptr<DeviceClock>> clocks_
+      ABSL_GUARDED_BY(mutex_);  // Each ends with its GPU's last stream.
 };
 
 }  // namespace

@@ -2,11 +2,12 @@
 
 #include <eagervm/mpi.h>
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <thread>
+
+#include "fork_check.h"
 
 namespace eagervm::mpi {
 namespace {
@@ -19,17 +20,20 @@ constexpr int kAgePerSleep = 32;
 
 // Neither has a destructor, so both can be used while the process exits.
 constinit std::mutex mpi_mutex;
-constinit std::atomic<pid_t> mpi_process = 0;
+constinit std::atomic<const internal::ForkCheck*> claim = nullptr;
 
 }  // namespace
 
 std::unique_lock<std::mutex> LockMpi() { return std::unique_lock(mpi_mutex); }
 
-void ClaimMpi() { mpi_process = getpid(); }
+void ClaimMpi() {
+  static const internal::ForkCheck kFirstClaim;
+  claim = &kFirstClaim;
+}
 
 bool InForkedChild() {
-  const pid_t owner = mpi_process;
-  return owner != 0 && owner != getpid();
+  const internal::ForkCheck* const claimed = claim.load();
+  return claimed != nullptr && claimed->forked();
 }
 
 absl::Status Check(int result, const char* what) {

@@ -3,7 +3,6 @@
 #include <absl/cleanup/cleanup.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -55,7 +54,6 @@ Agreement::Agreement(std::shared_ptr<Network> network, uint64_t id, const std::v
       rank_(network_->rank()),
       peers_(peers),
       timeout_(timeout),
-      process_(getpid()),
       inbox_(std::make_shared<std::vector<Card>>(peers.size())) {
   links_.resize(peers.size());
 }
@@ -87,7 +85,7 @@ Card Agreement::FailureCard(const End& end, const absl::Status& why) const {
 
 std::shared_ptr<Agreement::Call> Agreement::Add(const Partners& partners) {
   auto call = std::make_shared<Call>();
-  if (getpid() != process_) return call;
+  if (process_.forked()) return call;
   const bool whole = !partners;
   const std::vector<int> links = LinksOf(partners);
   call->ends.reserve(links.size());
@@ -105,7 +103,7 @@ std::shared_ptr<Agreement::Call> Agreement::Add(const Partners& partners) {
 }
 
 void Agreement::NoteRefusal(const Partners& partners) {
-  if (getpid() != process_) return;
+  if (process_.forked()) return;
   const Lock lock(mutex_);
   for (const int index : LinksOf(partners)) {
     Link& link = links_[index];
@@ -115,7 +113,7 @@ void Agreement::NoteRefusal(const Partners& partners) {
 }
 
 void Agreement::NoteUnplannedRefusals(uint64_t count) {
-  if (getpid() != process_) return;
+  if (process_.forked()) return;
   const Lock lock(mutex_);
   // With a sum, a group that is made after the refusals gets the hash of one that was made before.
   for (Link& link : links_) {
@@ -124,7 +122,7 @@ void Agreement::NoteUnplannedRefusals(uint64_t count) {
 }
 
 void Agreement::Drop(Call& call, absl::Status why) {
-  if (getpid() != process_) return;
+  if (process_.forked()) return;
   const Lock lock(mutex_);
   if (call.state != Call::State::kQueued) return;
   call.state = Call::State::kDropped;

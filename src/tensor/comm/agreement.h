@@ -9,7 +9,6 @@
 
 #include <absl/functional/function_ref.h>
 #include <eagervm/comm/transport.h>
-#include <sys/types.h>
 
 #include <deque>
 #include <functional>
@@ -17,6 +16,7 @@
 #include <string>
 #include <vector>
 
+#include "fork_check.h"
 #include "mutex.h"
 #include "tensor/comm/card.h"
 #include "tensor/comm/group_route.h"
@@ -115,7 +115,7 @@ class Agreement {
   const int rank_;
   const std::vector<int> peers_;
   const std::chrono::milliseconds timeout_;
-  const pid_t process_;  // A forked child must not use the network or the mutex.
+  const ForkCheck process_;  // A forked child must not use the network or the mutex.
 
   // For the running call: each peer's first unread card.
   const std::shared_ptr<std::vector<Card>> inbox_;

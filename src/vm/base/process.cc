@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
@@ -26,26 +27,7 @@ namespace {
 constinit std::mutex names_mutex;
 constinit std::atomic<void*> memory_reserve = nullptr;
 
-void WatchForks() {
-  // pthread_once, unlike a static's guard, survives a fork in the middle of it.
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] {
-    pthread_atfork([] { names_mutex.lock(); }, [] { names_mutex.unlock(); },
-                   [] {
-                     names_mutex.unlock();
-                     ++fork_generation;
-                   });
-  });
-}
-
 }  // namespace
-
-std::atomic<uint32_t> fork_generation = 0;
-
-ForkCheck::ForkCheck() {
-  WatchForks();
-  generation_ = fork_generation.load();
-}
 
 int UsableCores() {
   cpu_set_t allowed;
@@ -121,8 +103,14 @@ void Label::AddOwners(const char* copy, int change) noexcept {
 }
 
 Name Name::Intern(std::string_view text) {
-  internal::WatchForks();
-  const std::lock_guard lock(internal::names_mutex);
+  using internal::names_mutex;
+  // A forked child may intern names too. See ForkCheck for why this is not a static's guard.
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] {
+    const auto unlock = [] { names_mutex.unlock(); };
+    pthread_atfork([] { names_mutex.lock(); }, unlock, unlock);
+  });
+  const std::lock_guard lock(names_mutex);
   static auto& names = *new std::set<std::string, std::less<>>;
   auto found = names.find(text);
   if (found == names.end()) found = names.emplace(text).first;

@@ -4,25 +4,10 @@
 
 #include <eagervm/name.h>
 
-#include <atomic>
 #include <cfenv>
 #include <cstdint>
 
 namespace eagervm::internal {
-
-// Rises in the child at each fork, once a ForkCheck has been made.
-[[gnu::visibility("hidden")]] extern std::atomic<uint32_t> fork_generation;
-
-// In a forked child the threads are gone and any lock may be held, so what was made in the parent
-// must not be touched.
-class ForkCheck {
- public:
-  ForkCheck();
-  bool forked() const { return fork_generation.load() != generation_; }
-
- private:
-  uint32_t generation_;
-};
 
 int UsableCores();  // By the process's affinity and its control group's quota.
 uint32_t NewKey();  // Unique in the process, and never 0.

@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 
+#include "fork_check.h"
 #include "vm/base/process.h"
 #include "vm/errors/outcomes.h"
 #include "vm/run/claimable.h"

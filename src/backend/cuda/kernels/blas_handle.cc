@@ -1,12 +1,12 @@
 #include "backend/cuda/kernels/blas_handle.h"
 
 #include <map>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "backend/cuda/device.h"
+#include "mutex.h"
 #include "status_macros.h"
 
 namespace eagervm::cuda {
@@ -18,15 +18,15 @@ struct IdleHandles {
     return *kIdle;
   }
 
-  std::mutex mutex;
-  std::map<int, std::vector<cublasHandle_t>> by_device;
-  bool destruction_requested = false;
+  internal::Mutex mutex;
+  std::map<int, std::vector<cublasHandle_t>> by_device ABSL_GUARDED_BY(mutex);
+  bool destruction_requested ABSL_GUARDED_BY(mutex) = false;
 };
 
 void DestroyIdleHandles() {
   IdleHandles& idle = IdleHandles::Get();
-  std::unique_lock lock(idle.mutex);
-  const auto by_device = std::exchange(idle.by_device, {});
+  internal::UniqueLock lock(idle.mutex);
+  const auto by_device ABSL_GUARDED_BY(mutex) = std::exchange(idle.by_device, {});
   idle.destruction_requested = false;
   lock.unlock();
   for (const auto& [device, handles] : by_device) {
@@ -47,7 +47,7 @@ absl::Status CheckBlas(cublasStatus_t error, const char* what) {
 
 void ReturnBlasHandle::operator()(cublasHandle_t handle) const {
   IdleHandles& idle = IdleHandles::Get();
-  std::unique_lock lock(idle.mutex);
+  internal::UniqueLock lock(idle.mutex);
   idle.by_device[device].push_back(handle);
   if (std::exchange(idle.destruction_requested, true)) return;
   lock.unlock();
@@ -57,7 +57,7 @@ void ReturnBlasHandle::operator()(cublasHandle_t handle) const {
 absl::StatusOr<BlasHandle> BorrowBlasHandle(int device) {
   IdleHandles& idle = IdleHandles::Get();
   cublasHandle_t handle = nullptr;
-  if (const std::lock_guard lock(idle.mutex); !idle.by_device[device].empty()) {
+  if (const internal::Lock lock(idle.mutex); !idle.by_device[device].empty()) {
     handle = idle.by_device[device].back();
     idle.by_device[device].pop_back();
   }

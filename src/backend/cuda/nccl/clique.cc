@@ -39,12 +39,12 @@ absl::Status Clique::Join(const ncclUniqueId& id, int size, Deadline deadline) {
 
 absl::Status Clique::Issue(absl::FunctionRef<absl::Status()> calls) {
   const std::lock_guard issuing(issuing_);
-  if (const std::lock_guard lock(mutex_); !ended_.ok()) return ended_;
+  if (const internal::Lock lock(mutex_); !ended_.ok()) return ended_;
   EAGERVM_TRY(Check(ncclGroupStart(), "ncclGroupStart"));
   absl::Status status = calls();
   status.Update(Check(ncclGroupEnd(), "ncclGroupEnd"));
   cudaGetLastError();  // NCCL leaves behind errors that it has recovered from.
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   in_progress_ = status.ok();
   return status;
 }
@@ -55,7 +55,7 @@ absl::StatusOr<bool> Clique::Poll() {
   // waits.
   const std::unique_lock issuing(issuing_,
                                  std::chrono::system_clock::now() + std::chrono::seconds(1));
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   return ended_.ok() ? PollLocked() : ended_;
 }
 
@@ -82,12 +82,12 @@ absl::Status Clique::Settle(Deadline deadline) {
 }
 
 void Clique::Fail(const absl::Status& why) {
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   EndLocked(why, ncclCommAbort);
 }
 
 absl::Status Clique::failure() {
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   return ended_;
 }
 
@@ -103,7 +103,7 @@ void Clique::EndLocked(const absl::Status& why, ncclResult_t (*end)(ncclComm_t))
         // Otherwise NCCL would go back to cuda:0 afterwards, and make a context there.
         if (cuda::CheckProcess().ok()) cudaSetDevice(seat.device);
         end(seat.comm);
-        const std::lock_guard lock(self->mutex_);
+        const internal::Lock lock(self->mutex_);
         --self->ending_;
         self->one_ended_.notify_all();
       }).detach();
@@ -113,7 +113,7 @@ void Clique::EndLocked(const absl::Status& why, ncclResult_t (*end)(ncclComm_t))
 }
 
 bool Clique::IsQuiet() {
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   if (!in_progress_) return true;
   return owned_ ? ending_ == 0 : PollLocked().value_or(true);
 }
@@ -132,11 +132,12 @@ bool Clique::Close(Deadline deadline, std::chrono::milliseconds grace) {
     });
   }
   if (status.ok()) status = Settle(deadline);
-  std::unique_lock lock(mutex_);
+  const internal::Lock lock(mutex_);
   EndLocked(absl::FailedPreconditionError("the group has been closed"),
             status.ok() ? ncclCommDestroy : ncclCommAbort);
   const Deadline limit = status.ok() ? std::max(deadline, Deadline(grace)) : grace;
-  return one_ended_.wait_until(lock, limit.when(), [this] { return ending_ == 0; }) && status.ok();
+  while (ending_ != 0 && !limit.expired()) one_ended_.wait_until(mutex_, limit.when());
+  return ending_ == 0 && status.ok();
 }
 
 }  // namespace eagervm::nccl

@@ -11,6 +11,8 @@
 #include <mutex>
 #include <vector>
 
+#include "mutex.h"
+
 namespace eagervm::nccl {
 
 // The error of the call named `what`. ncclInProgress is none.
@@ -48,19 +50,22 @@ class Clique : public std::enable_shared_from_this<Clique> {
   bool Close(Deadline deadline, std::chrono::milliseconds grace);
 
  private:
-  absl::StatusOr<bool> PollLocked();
+  absl::StatusOr<bool> PollLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Calls `end` on a thread for each communicator, since one call may block and hold up the rest.
-  void EndLocked(const absl::Status& why, ncclResult_t (*end)(ncclComm_t));
+  void EndLocked(const absl::Status& why, ncclResult_t (*end)(ncclComm_t))
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   std::vector<Seat> seats_;
   const bool owned_;
   // Held during Issue, which neither an abort nor a poll may overlap. Before `mutex_`.
   std::timed_mutex issuing_;
-  std::mutex mutex_;
-  bool in_progress_ = false;  // NCCL may have yet to enqueue something that was issued.
-  absl::Status ended_;  // Once it is set, no call on an owned communicator begins but its last.
-  int ending_ = 0;      // How many of those have yet to return.
-  std::condition_variable one_ended_;
+  internal::Mutex mutex_;
+  bool in_progress_ ABSL_GUARDED_BY(mutex_) =
+      false;  // NCCL may have yet to enqueue something that was issued.
+  absl::Status ended_ ABSL_GUARDED_BY(
+      mutex_);  // Once it is set, no call on an owned communicator begins but its last.
+  int ending_ ABSL_GUARDED_BY(mutex_) = 0;  // How many of those have yet to return.
+  std::condition_variable_any one_ended_;
 };
 
 }  // namespace eagervm::nccl

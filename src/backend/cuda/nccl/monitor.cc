@@ -31,7 +31,7 @@ absl::StatusOr<bool> IsReached(cudaError_t query) {
 
 Monitor::~Monitor() {
   {
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     stopping_ = true;
   }
   wake_.notify_all();
@@ -46,7 +46,7 @@ Monitor::~Monitor() {
 absl::StatusOr<Monitor::Flight*> Monitor::Begin(Launch launch) {
   const auto flight = std::make_shared<Flight>(shared_from_this(), std::move(launch));
   EAGERVM_TRY(cuda::Attach(flight));
-  std::unique_lock lock(mutex_);
+  internal::UniqueLock lock(mutex_);
   cuda::EventPool& events = events_[flight->launch_.device];
   lock.unlock();
   EAGERVM_ASSIGN(flight->start_, events.Take());
@@ -66,7 +66,7 @@ absl::StatusOr<Monitor::Flight*> Monitor::Begin(Launch launch) {
     if (!poller_.joinable()) {
       poller_ = std::thread([this] {
         Work("evm-nccl", [this] {
-          const std::lock_guard polling(polling_);
+          const internal::Lock polling(polling_);
           Poll();
         });
       });
@@ -74,7 +74,7 @@ absl::StatusOr<Monitor::Flight*> Monitor::Begin(Launch launch) {
     if (!timer_.joinable()) {
       timer_ = std::thread([this] {
         Work("evm-nccl-timer", [this] {
-          const std::lock_guard timing(mutex_);
+          const internal::Lock timing(mutex_);
           EnforceDeadlines();
         });
       });
@@ -88,7 +88,7 @@ absl::StatusOr<Monitor::Flight*> Monitor::Begin(Launch launch) {
 }
 
 void Monitor::Abort(Clique& clique, const absl::Status& why) {
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   troubled_ = true;
   clique.Fail(why);
   const auto first = std::ranges::find_if(flights_, [&](const Flight* flight) {
@@ -99,8 +99,8 @@ void Monitor::Abort(Clique& clique, const absl::Status& why) {
 
 void Monitor::Close(Clique& clique, std::chrono::milliseconds timeout) {
   {
-    const std::lock_guard polling(polling_);
-    const std::lock_guard lock(mutex_);
+    const internal::Lock polling(polling_);
+    const internal::Lock lock(mutex_);
     flights_.remove_if([&](const Flight* one) { return one->launch_.clique.get() == &clique; });
   }
   if (!clique.Close(troubled_ ? std::min(grace_, timeout) : timeout, grace_)) troubled_ = true;
@@ -109,15 +109,17 @@ void Monitor::Close(Clique& clique, std::chrono::milliseconds timeout) {
 void Monitor::Work(const char* thread_name, absl::FunctionRef<void()> sweep) {
   pthread_setname_np(pthread_self(), thread_name);
   for (;; sweep()) {
-    std::unique_lock lock(mutex_);
-    wake_.wait(lock, [this] { return stopping_ || !flights_.empty(); });
-    if (wake_.wait_for(lock, kSweepPeriod, [this] { return stopping_; })) return;
+    const internal::Lock lock(mutex_);
+    while (!stopping_ && flights_.empty()) wake_.wait(mutex_);
+    for (const Deadline next = kSweepPeriod; !stopping_ && !next.expired();)
+      wake_.wait_until(mutex_, next.when());
+    if (stopping_) return;
   }
 }
 
 void Monitor::Poll(const Flight* until) {
   std::vector<cudaStream_t> busy;  // A stream's later flights cannot have started.
-  std::unique_lock lock(mutex_);
+  internal::UniqueLock lock(mutex_);
   for (Flight* flight : flights_) {
     if (flight == until || !cuda::CheckProcess().ok()) return;
     if (flight->finished_ || std::ranges::count(busy, flight->launch_.stream) != 0) continue;
@@ -130,7 +132,7 @@ void Monitor::Poll(const Flight* until) {
 
 void Monitor::Examine(Flight& flight) {
   const Launch& launch = flight.launch_;
-  std::unique_lock lock(mutex_);
+  internal::UniqueLock lock(mutex_);
   if (flight.finished_) return;
   const bool launched = flight.launched_;
   flight.answer_due_ = launch.timeout;
@@ -207,8 +209,8 @@ void Monitor::Fail(Flight& culprit, const absl::Status& why) {
 }
 
 Monitor::Flight::~Flight() {
-  const std::lock_guard polling(monitor_->polling_);
-  const std::lock_guard lock(monitor_->mutex_);
+  const internal::Lock polling(monitor_->polling_);
+  const internal::Lock lock(monitor_->mutex_);
   monitor_->flights_.remove(this);
   for (cudaEvent_t event : {start_, end_}) {
     if (event != nullptr) monitor_->events_[launch_.device].Put(event);
@@ -216,9 +218,9 @@ Monitor::Flight::~Flight() {
 }
 
 absl::Status Monitor::Flight::Fail(const absl::Status& why) {
-  const std::lock_guard polling(monitor_->polling_);
+  const internal::Lock polling(monitor_->polling_);
   monitor_->Poll(this);  // Earlier flights that have finished are not to fail with the clique.
-  const std::lock_guard lock(monitor_->mutex_);
+  const internal::Lock lock(monitor_->mutex_);
   monitor_->Fail(*this, why);
   step_failed_ = true;
   return status_;
@@ -231,16 +233,16 @@ absl::Status Monitor::Flight::Launched() {
     cuda::Await(launch_.stream).IgnoreError();
     for (cudaStream_t side : launch_.sides) cuda::Await(side).IgnoreError();
   }
-  const std::lock_guard lock(monitor_->mutex_);
+  const internal::Lock lock(monitor_->mutex_);
   (status.ok() ? launched_ : finished_) = true;
   if (!status_.ok()) monitor_->SetDeadline(*this);
   return status;
 }
 
 absl::Status Monitor::Flight::Outcome() {
-  const std::lock_guard polling(monitor_->polling_);
+  const internal::Lock polling(monitor_->polling_);
   monitor_->Examine(*this);
-  const std::lock_guard lock(monitor_->mutex_);
+  const internal::Lock lock(monitor_->mutex_);
   std::list<Flight*>& flights = monitor_->flights_;
   if (const auto own = std::ranges::find(flights, this); own != flights.end()) flights.erase(own);
   return Prefixed(launch_.label, status_);
@@ -248,7 +250,7 @@ absl::Status Monitor::Flight::Outcome() {
 
 void Monitor::Flight::Drain() {
   for (const cuda::Backoff backoff; cuda::CheckProcess().ok(); backoff.Pause()) {
-    const std::lock_guard lock(monitor_->mutex_);
+    const internal::Lock lock(monitor_->mutex_);
     if (finished_ || std::ranges::count(monitor_->flights_, this) == 0) return;
   }
 }

@@ -15,6 +15,7 @@
 #include "backend/cuda/nccl/clique.h"
 #include "backend/cuda/pools.h"
 #include "backend/cuda/watch.h"
+#include "mutex.h"
 
 namespace eagervm::nccl {
 
@@ -43,23 +44,22 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
  private:
   // Calls `sweep` periodically while there are flights.
   void Work(const char* thread_name, absl::FunctionRef<void()> sweep);
-  // These two need `polling_`, and take the mutex.
-  void Poll(const Flight* until = nullptr);
-  void Examine(Flight& flight);
-  // These need the mutex.
-  void EnforceDeadlines();
-  void SetDeadline(Flight& flight) const;
-  void Fail(Flight& culprit, const absl::Status& why);
+  void Poll(const Flight* until = nullptr) ABSL_EXCLUSIVE_LOCKS_REQUIRED(polling_);
+  void Examine(Flight& flight) ABSL_EXCLUSIVE_LOCKS_REQUIRED(polling_);
+  void EnforceDeadlines() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void SetDeadline(Flight& flight) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Fail(Flight& culprit, const absl::Status& why) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::chrono::milliseconds grace_;
   std::atomic<bool> troubled_ = false;
   // Held while CUDA is asked about a flight, and to take one off the list. Before `mutex_`.
-  std::mutex polling_;
-  std::mutex mutex_;            // Never held during a CUDA call.
-  std::list<Flight*> flights_;  // In the order of launch, until their outcome is taken.
-  std::map<int, cuda::EventPool> events_;
-  bool stopping_ = false;
-  std::condition_variable wake_;
+  internal::Mutex polling_;
+  internal::Mutex mutex_;  // Never held during a CUDA call.
+  std::list<Flight*> flights_
+      ABSL_GUARDED_BY(mutex_);  // In the order of launch, until their outcome is taken.
+  std::map<int, cuda::EventPool> events_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::condition_variable_any wake_;
   std::thread poller_;
   std::thread timer_;
 };

@@ -8,6 +8,7 @@
 #include "backend/cuda/device.h"
 #include "backend/cuda/nccl/channel.h"
 #include "backend/cuda/nccl/rendezvous.h"
+#include "mutex.h"
 #include "status_macros.h"
 
 namespace eagervm::nccl {
@@ -64,11 +65,12 @@ class NcclTransport final : public Transport {
                                                 Deadline deadline);
   std::shared_ptr<Monitor> SharedMonitor();
 
-  std::mutex mutex_;
+  internal::Mutex mutex_;
   Options options_;  // Owned communicators leave `adopted` when a channel takes them.
-  std::map<ncclComm_t, std::shared_ptr<Clique>> last_use_;  // Of those that are not owned.
+  std::map<ncclComm_t, std::shared_ptr<Clique>> last_use_
+      ABSL_GUARDED_BY(mutex_);  // Of those that are not owned.
   // The channels keep it, so that its thread and events end with the Context.
-  std::weak_ptr<Monitor> monitor_;
+  std::weak_ptr<Monitor> monitor_ ABSL_GUARDED_BY(mutex_);
 };
 
 NcclTransport::~NcclTransport() {
@@ -108,7 +110,7 @@ absl::StatusOr<std::unique_ptr<Channel>> NcclTransport::Open(const ChannelOption
 
 absl::StatusOr<std::shared_ptr<Clique>> NcclTransport::Adopt(const GroupInfo& group, Seats seats,
                                                              Deadline deadline) {
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   const auto adopted = std::ranges::find(options_.adopted, group.members, &Adopted::members);
   if (adopted == options_.adopted.end()) return nullptr;
   // After a failure the ranks may have launched different calls, which would shift all later ones.
@@ -128,7 +130,7 @@ absl::StatusOr<std::shared_ptr<Clique>> NcclTransport::Adopt(const GroupInfo& gr
 }
 
 std::shared_ptr<Monitor> NcclTransport::SharedMonitor() {
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   std::shared_ptr<Monitor> monitor = monitor_.lock();
   if (monitor == nullptr) monitor_ = monitor = std::make_shared<Monitor>(options_.grace);
   return monitor;
