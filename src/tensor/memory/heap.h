@@ -3,9 +3,9 @@
 #include <eagervm/tensor/memory.h>
 
 #include <cstddef>
-#include <memory>
 #include <new>
 
+#include "memory_reserve.h"
 #include "mutex.h"
 
 namespace eagervm::internal {
@@ -16,11 +16,12 @@ namespace eagervm::internal {
 // taken all there is, the Vm can still report the error, finish its work and take the tensors back.
 class Heap final : public MemoryResource {
  public:
+  ~Heap() override { reserve_.GiveUp(); }
+
   void* Allocate(Device /*device*/, size_t bytes) override {
-    const Lock lock(mutex_);
-    if (reserve_ == nullptr) reserve_.reset(new (std::nothrow) char[kReserveBytes]);
-    void* memory = reserve_ != nullptr ? operator new(bytes, kAlignment, std::nothrow) : nullptr;
-    if (memory == nullptr) reserve_.reset();
+    const Lock lock(mutex_);  // Another thread's tensor must not take what the reserve has left.
+    void* memory = reserve_.Refill() ? operator new(bytes, kAlignment, std::nothrow) : nullptr;
+    if (memory == nullptr) reserve_.GiveUp();
     return memory;
   }
   void Free(Device /*device*/, void* memory, size_t /*bytes*/) override {
@@ -32,7 +33,7 @@ class Heap final : public MemoryResource {
   static constexpr size_t kReserveBytes = 4 << 20;
 
   Mutex mutex_;
-  std::unique_ptr<char[]> reserve_ ABSL_GUARDED_BY(mutex_);
+  MemoryReserve reserve_{kReserveBytes};
 };
 
 }  // namespace eagervm::internal

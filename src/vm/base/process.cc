@@ -10,13 +10,13 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <cstdlib>
 #include <fstream>
 #include <mutex>
 #include <set>
 #include <string>
 #include <thread>
 
+#include "memory_reserve.h"
 #include "vm/base/memory.h"
 #include "vm/base/tuning.h"
 
@@ -25,7 +25,7 @@ namespace internal {
 namespace {
 
 constinit std::mutex names_mutex;
-constinit std::atomic<void*> memory_reserve = nullptr;
+constinit MemoryReserve memory_reserve(kMemoryReserve);
 
 }  // namespace
 
@@ -47,19 +47,14 @@ uint32_t NewKey() {
   return id != 0 ? id : ++last;
 }
 
-void RefillMemoryReserve() {
-  if (memory_reserve.load() != nullptr) return;
-  std::free(memory_reserve.exchange(std::malloc(kMemoryReserve)));
-}
+void RefillMemoryReserve() { memory_reserve.Refill(); }
 
 void AwaitMemory() {
-  void* const reserve = memory_reserve.exchange(nullptr);
-  if (reserve == nullptr) std::this_thread::sleep_for(kNap);
-  std::free(reserve);
+  if (!memory_reserve.GiveUp()) std::this_thread::sleep_for(kNap);
 }
 
 absl::Status OutOfMemory() {
-  std::free(memory_reserve.exchange(nullptr));
+  memory_reserve.GiveUp();
   try {
     return absl::ResourceExhaustedError("the host is out of memory");
   } catch (const std::bad_alloc&) {
