@@ -9,10 +9,11 @@ if catch2_dep.version().version_compare('>= 3')
 else
   catch2_main = cpp.find_library('Catch2WithMain')
 endif
-# Test cases are slow to optimise, and spend their time in the library. Sharing stack slots between
-# the temporaries of their checks would take another tenth of the compiler's time.
+# Test cases are slow to optimise, and spend their time in the library. The compiler also saves time
+# if their checks' temporaries share no stack slots, and if std::move is not a function to compile.
+quick_args = optimized and cpp.get_id() == 'gcc' ? ['-fstack-reuse=none', '-ffold-simple-inlines'] : []
 test_dep = declare_dependency(
-  compile_args: ['-O0', optimized and cpp.get_id() == 'gcc' ? '-fstack-reuse=none' : []],
+  compile_args: ['-O0', cpp.get_supported_arguments(quick_args)],
   include_directories: [include_directories('.'), private_include],
   dependencies: [catch2_dep, catch2_main, eagervm_dep, fmt_dep])
 if use_pch  # See src/pch.

@@ -16,7 +16,7 @@ sim_dep = declare_dependency(
     'sim/driver.cc', 'sim/streams.cc',
     objects: cuda_objects,
     include_directories: [sim_include, private_include],
-    dependencies: [pch_dep, sim_deps]),
+    dependencies: [light_dep, sim_deps]),
   include_directories: [sim_include, private_include],
   dependencies: sim_deps)
 

@@ -28,18 +28,15 @@ vm_test = executable('vm_test',
   'access_test.cc', 'bounds_test.cc', 'device_test.cc', 'error_test.cc', 'lifetime_test.cc',
   'fairness_test.cc', 'helping_test.cc', 'long_running_test.cc',
   'look_ahead_test.cc', 'on_caller_test.cc', 'order_test.cc', 'pool_test.cc', 'random_test.cc',
-  'recovery_test.cc', 'release_test.cc', 'stopping_test.cc', 'wake_test.cc', 'watchdog_test.cc',
+  'recovery_test.cc', 'release_test.cc', 'schedule_random_test.cc', 'schedule_test.cc',
+  'stopping_test.cc', 'wake_test.cc', 'watchdog_test.cc',
   dependencies: [stream_conformance_dep, random_runner_dep, spdlog_dep])
 
 foreach tag : ['order', 'sequential', 'errors', 'bounds', 'threads', 'lifetimes', 'releases',
                'access', 'waits', 'stopping', 'device', 'conformance', 'random', 'look-ahead',
-               'helping', 'pools', 'on-caller', 'wake', 'watchdog']
+               'helping', 'pools', 'on-caller', 'schedules', 'wake', 'watchdog']
   test('vm-' + tag, vm_test, args: ['--warn', 'NoAssertions', '[' + tag + ']'], timeout: 300)
 endforeach
-
-schedule_test = executable('vm_schedule_test', 'schedule_random_test.cc', 'schedule_test.cc',
-  dependencies: rig_dep)
-test('vm-schedules', schedule_test, args: ['--warn', 'NoAssertions'], timeout: 300)
 
 process_test = executable('vm_process_test', 'process_test.cc',
   include_directories: include_directories('..'),

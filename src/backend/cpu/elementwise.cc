@@ -19,6 +19,15 @@ void AddComparison(Kernels& kernels, const char* name) {
   });
 }
 
+// a > b is b < a, so the two share their loops.
+template <class Relation>
+void AddSwappedComparison(Kernels& kernels, const char* name) {
+  kernels.Add(name, NumbersAndBool(), []<class T>(const KernelArgs& args) {
+    const TensorView swapped[] = {args.inputs[1], args.inputs[0]};
+    return Map<T, T>(args.outputs[0], swapped, formulas::Compare<Relation>());
+  });
+}
+
 template <class F>
 void AddTranscendental(Kernels& kernels, const char* name) {
   kernels.Add(name, Floats(), []<class T>(const KernelArgs& args) {
@@ -58,8 +67,8 @@ void AddElementwiseKernels(Kernels& kernels) {
   AddComparison<std::not_equal_to<>>(kernels, "ne");
   AddComparison<std::less<>>(kernels, "lt");
   AddComparison<std::less_equal<>>(kernels, "le");
-  AddComparison<std::greater<>>(kernels, "gt");
-  AddComparison<std::greater_equal<>>(kernels, "ge");
+  AddSwappedComparison<std::less<>>(kernels, "gt");
+  AddSwappedComparison<std::less_equal<>>(kernels, "ge");
 
   kernels.Add("axpy", Numbers(), []<class T>(const KernelArgs& args) {
     return Map<T, T>(args.outputs[0], args.inputs.data(),

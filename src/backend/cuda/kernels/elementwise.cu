@@ -64,6 +64,14 @@ void AddBinary(KernelTable& kernels, const char* name, List types) {
   kernels.Add(name, types, []<class T>(const KernelArgs& args) { return MapTwo<T>(args, F()); });
 }
 
+// a > b is b < a, so the two share their kernels.
+template <class F, class List>
+void AddSwapped(KernelTable& kernels, const char* name, List types) {
+  kernels.Add(name, types, []<class T>(const KernelArgs& args) {
+    return Map<T, T>(StreamOf(args.context), F(), args.outputs[0], args.inputs[1], args.inputs[0]);
+  });
+}
+
 }  // namespace
 
 size_t DivScratch(const OperatorArgs& args) {
@@ -81,8 +89,8 @@ void AddElementwiseKernels(KernelTable& kernels) {
   AddBinary<Compare<std::not_equal_to<>>>(kernels, "ne", NumbersAndBool());
   AddBinary<Compare<std::less<>>>(kernels, "lt", NumbersAndBool());
   AddBinary<Compare<std::less_equal<>>>(kernels, "le", NumbersAndBool());
-  AddBinary<Compare<std::greater<>>>(kernels, "gt", NumbersAndBool());
-  AddBinary<Compare<std::greater_equal<>>>(kernels, "ge", NumbersAndBool());
+  AddSwapped<Compare<std::less<>>>(kernels, "gt", NumbersAndBool());
+  AddSwapped<Compare<std::less_equal<>>>(kernels, "ge", NumbersAndBool());
 
   kernels.Add("axpy", Numbers(), []<class T>(const KernelArgs& args) {
     return MapTwo<T>(args, formulas::Axpy<T>{Scalar<T>(args.attributes[0])});
