@@ -9,6 +9,8 @@ use_conda_forge() {
   [[ -d $env/conda-meta ]] ||
     "${create[@]}" -p "$env" libabseil fmt 'catch2>=3' simdjson rapidjson cli11 dlpack zlib \
       openblas mpich
+  # mpich.pc asks for this name, which the package of libfabric 2.6 lacks.
+  ln -sf libfabric.so.1 "$env/lib/libfabric.so"
   # The compiled spdlog would hold fmt back at the version that it was built with, so this takes its
   # headers alone.
   [[ -d $spdlog/conda-meta ]] || "${create[@]}" -p "$spdlog" --no-deps 'spdlog>=1.15'
