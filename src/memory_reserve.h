@@ -2,15 +2,14 @@
 // be done then, such as reporting the error, finds room. Thread-safe.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <cstddef>
+#include <cstdlib>
 
 namespace eagervm::internal {
 
-// It is mapped, so that it goes back to the system whatever malloc is in use, and so that no
-// debugging malloc fills it. It has no destructor, and so is safe during exit.
+// It comes from malloc and not from mmap, since what the program frees afterwards may stay with
+// malloc. It has no destructor, and so is safe during exit.
 class MemoryReserve {
  public:
   constexpr explicit MemoryReserve(size_t bytes) : bytes_(bytes) {}
@@ -18,16 +17,17 @@ class MemoryReserve {
   // Returns false if it had been given up, and there is still no room for it.
   bool Refill() {
     if (memory_.load() != nullptr) return true;
-    void* const mapped =
-        mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return mapped != MAP_FAILED && (Replace(mapped), true);
+    void* const memory = std::malloc(bytes_);
+    return memory != nullptr && (Replace(memory), true);
   }
   bool GiveUp() { return Replace(nullptr); }  // False if it was gone already.
 
  private:
   bool Replace(void* memory) {
     void* const old = memory_.exchange(memory);
-    return old != nullptr && munmap(old, bytes_) == 0;
+    const bool had_any = old != nullptr;
+    std::free(old);
+    return had_any;
   }
 
   const size_t bytes_;

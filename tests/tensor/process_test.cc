@@ -144,8 +144,9 @@ TEST_CASE("a full address space is a status, and the Context goes on", "[unsanit
           while ((next = ops::Clone(x)).ok()) kept.push_back(*std::move(next));
           if (!absl::IsResourceExhausted(next.status())) return 2;
           kept.clear();
-          return lab.vm.Synchronize().ok() && Get(ops::Sum(x)).Item<int64_t>().value() == size ? 0
-                                                                                               : 3;
+          // With the cache empty, the sum's memory must come from the heap again.
+          if (!lab.vm.Synchronize().ok() || !lab.context->TrimMemory().ok()) return 3;
+          return Get(ops::Sum(x)).Item<int64_t>().value() == size ? 0 : 4;
         }) == 0);
 }
 
