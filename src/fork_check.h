@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
 namespace eagervm::internal {
 
@@ -12,7 +13,7 @@ namespace eagervm::internal {
 // must not be touched. Each shared library counts forks for itself.
 class ForkCheck {
  public:
-  ForkCheck() {
+  ForkCheck() noexcept {
     // pthread_once, unlike a static's guard, survives a fork in the middle of it.
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, [] { ++forks_; }); });
@@ -20,11 +21,25 @@ class ForkCheck {
   }
 
   bool forked() const { return forks_.load() != forks_before_; }
-  bool made_in_child() const { return forks_before_ != 0; }  // Of a process that had made one too.
 
  private:
   [[gnu::visibility("hidden")]] static inline std::atomic<uint32_t> forks_ = 0;
   uint32_t forks_before_;
+};
+
+// The same for something that the process keeps once it has used it, such as CUDA or MPI.
+class FirstUse {
+ public:
+  void Note() {
+    if (!since_.load()) since_.store(ForkCheck());
+  }
+  bool forked() const {
+    const std::optional<ForkCheck> since = since_.load();
+    return since && since->forked();
+  }
+
+ private:
+  std::atomic<std::optional<ForkCheck>> since_;
 };
 
 }  // namespace eagervm::internal

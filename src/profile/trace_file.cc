@@ -24,6 +24,8 @@ namespace {
 // A crash loses about this much.
 constexpr std::chrono::milliseconds kFlushPeriod{50};
 
+const ForkCheck kSinceLoading;
+
 class TraceFile {
  public:
   TraceFile(Engine& engine, std::string path)
@@ -113,7 +115,7 @@ struct TraceFiles {
 
   const ForkCheck process;
   Mutex mutex;
-  bool is_child ABSL_GUARDED_BY(mutex) = process.made_in_child();
+  bool is_child ABSL_GUARDED_BY(mutex) = kSinceLoading.forked();
   std::map<std::string, int> uses ABSL_GUARDED_BY(mutex);
   std::vector<std::weak_ptr<TraceFile>> open ABSL_GUARDED_BY(mutex);
 };
@@ -132,7 +134,7 @@ absl::Status RecordIfAsked(Engine& engine) {
   TraceFiles& files = TraceFiles::OfProcess();
   const Lock lock(files.mutex);
   std::shared_ptr<TraceFile> file;
-  const auto start = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(files.mutex) {
+  const auto start = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {  // It cannot see through Guarded.
     file = std::make_shared<TraceFile>(engine, files.PathFor(pattern, engine.options().rank));
     return file->Start();
   };

@@ -51,14 +51,14 @@ TEST_CASE_METHOD(Traced, "ranks and Vms get files of their own", "[environment]"
 }
 
 TEST_CASE_METHOD(Traced, "a child process leaves its parent's file alone", "[environment]") {
-  const std::string scene = GENERATE("idle-fork", "exec", "fork");
+  const std::string scene = GENERATE("idle-fork", "exec", "fork", "early-fork");
   // After a fork, sanitizers forbid new threads and take the memory of the lost ones for leaks.
   if (scene != "exec" && kSanitized) return;
   const std::string child = "t.pid" + Trace("t.gz", {scene}) + ".gz";
   ExpectText(Whole("t.gz").Ops(), "first first last");
   ExpectText(folder.Listing(), scene == "idle-fork" ? "t.gz" : "t.gz " + child);
   if (scene == "idle-fork") return;
-  ExpectText(Whole(child).Ops(), scene == "fork" ? "child child" : "first first last");
+  ExpectText(Whole(child).Ops(), scene == "exec" ? "first first last" : "child child");
 }
 
 TEST_CASE_METHOD(Traced, "exit finishes the file of a static or leaked Vm", "[environment]") {

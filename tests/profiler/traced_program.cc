@@ -53,6 +53,12 @@ void WriteInParts(int parts) {
 
 int main(int argc, char** argv) {
   const std::string scene = argv[1];
+  if (scene == "early-fork") {  // The child has come and gone before the parent makes a Vm.
+    const pid_t child = fork();
+    if (child == 0) Work(*ev::Vm::Create().value(), "child"), std::exit(0);
+    std::cout << child;
+    if (StatusOf(child) != 0) return 1;
+  }
   auto made = ev::Vm::Create({.rank = argc > 2 ? std::stoi(argv[2]) : 0});
   if (!made.ok()) {
     std::cerr << made.status().message();

@@ -134,8 +134,8 @@ class DeviceMemory final : public CudaMemory {
 
   internal::Mutex mutex_;
   std::map<int, Pool> pools_ ABSL_GUARDED_BY(mutex_);
-  std::map<int, size_t> allowances_
-      ABSL_GUARDED_BY(mutex_);  // What each device may still give without being asked.
+  // What each device may still give without being asked.
+  std::map<int, size_t> allowances_ ABSL_GUARDED_BY(mutex_);
 };
 
 // cudaFreeHost waits for the whole GPU. So while any Context's work may be waiting for a peer, the

@@ -18,17 +18,12 @@ namespace {
 constexpr std::chrono::seconds kExitPatienceForWork{30};
 constexpr std::chrono::seconds kExitPatienceForCalls{5};
 
+constinit internal::FirstUse cuda_use;
 std::atomic<bool> exiting = false;
 std::atomic<const absl::Status*> given_up = nullptr;  // Never freed.
 std::atomic<uint64_t> progress = 0;
 std::atomic<int> call_scopes = 0;
 thread_local int own_call_scopes = 0;
-
-// Whether this process was forked from one that had used CUDA.
-bool Inherited() {
-  static const internal::ForkCheck kFirstUse;
-  return kFirstUse.forked();
-}
 
 struct Streams {
   static Streams& Get() {
@@ -37,13 +32,13 @@ struct Streams {
   }
 
   internal::Mutex mutex;  // A forked child never takes it.
-  std::map<const StreamRegistration*, std::function<void(Deadline)>> drains
-      ABSL_GUARDED_BY(mutex);  // One for each.
+  // One for each stream.
+  std::map<const StreamRegistration*, std::function<void(Deadline)>> drains ABSL_GUARDED_BY(mutex);
   std::set<void (*)()> releases ABSL_GUARDED_BY(mutex);
 };
 
 void BeforeUnloading() {
-  if (Inherited()) return;
+  if (cuda_use.forked()) return;
   DrainStreams(kExitPatienceForWork);
   exiting.store(true);
   const Deadline deadline = kExitPatienceForCalls;
@@ -54,7 +49,9 @@ void BeforeUnloading() {
 }  // namespace
 
 absl::Status CheckProcess() {
-  if (Inherited()) return absl::FailedPreconditionError("CUDA cannot be used in a forked child");
+  cuda_use.Note();
+  if (cuda_use.forked())
+    return absl::FailedPreconditionError("CUDA cannot be used in a forked child");
   if (exiting.load()) return absl::FailedPreconditionError("CUDA cannot be used after main");
   const absl::Status* why = given_up.load();
   return why != nullptr ? *why : absl::OkStatus();
@@ -71,7 +68,7 @@ void NoteProgress() { ++progress; }
 void DrainStreams(std::chrono::milliseconds patience) {
   Streams& streams = Streams::Get();
   internal::UniqueLock lock(streams.mutex);
-  const auto drains ABSL_GUARDED_BY(mutex) = streams.drains;
+  const auto drains = streams.drains;
   lock.unlock();
   for (;;) {
     const uint64_t before = progress.load();
@@ -106,18 +103,18 @@ void StreamRegistration::SetDrain(const std::function<void(Deadline)>& drain) {
 }
 
 StreamRegistration::~StreamRegistration() {
-  if (Inherited()) return;
+  if (cuda_use.forked()) return;
   Streams& streams = Streams::Get();
   internal::UniqueLock lock(streams.mutex);
   streams.drains.erase(this);
   if (!streams.drains.empty()) return;
-  const auto releases ABSL_GUARDED_BY(mutex) = std::exchange(streams.releases, {});
+  const auto releases = std::exchange(streams.releases, {});
   lock.unlock();
   for (void (*release)() : releases) release();
 }
 
 void AfterLastStream(void (*release)()) {
-  if (Inherited()) return;
+  if (cuda_use.forked()) return;
   Streams& streams = Streams::Get();
   if (const internal::Lock lock(streams.mutex); !streams.drains.empty()) {
     streams.releases.insert(release);

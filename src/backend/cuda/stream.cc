@@ -304,8 +304,8 @@ class CudaBackend final : public Backend {
   }
 
   internal::Mutex mutex_;
-  std::map<int, std::weak_ptr<DeviceClock>> clocks_
-      ABSL_GUARDED_BY(mutex_);  // Each ends with its GPU's last stream.
+  // Each ends with its GPU's last stream.
+  std::map<int, std::weak_ptr<DeviceClock>> clocks_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

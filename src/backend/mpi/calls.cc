@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <atomic>
 #include <thread>
 
 #include "fork_check.h"
@@ -20,21 +19,15 @@ constexpr int kAgePerSleep = 32;
 
 // Neither has a destructor, so both can be used while the process exits.
 constinit std::mutex mpi_mutex;
-constinit std::atomic<const internal::ForkCheck*> claim = nullptr;
+constinit internal::FirstUse mpi_use;
 
 }  // namespace
 
 std::unique_lock<std::mutex> LockMpi() { return std::unique_lock(mpi_mutex); }
 
-void ClaimMpi() {
-  static const internal::ForkCheck kFirstClaim;
-  claim = &kFirstClaim;
-}
+void ClaimMpi() { mpi_use.Note(); }
 
-bool InForkedChild() {
-  const internal::ForkCheck* const claimed = claim.load();
-  return claimed != nullptr && claimed->forked();
-}
+bool InForkedChild() { return mpi_use.forked(); }
 
 absl::Status Check(int result, const char* what) {
   if (result == MPI_SUCCESS) return absl::OkStatus();

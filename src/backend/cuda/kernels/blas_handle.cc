@@ -26,7 +26,7 @@ struct IdleHandles {
 void DestroyIdleHandles() {
   IdleHandles& idle = IdleHandles::Get();
   internal::UniqueLock lock(idle.mutex);
-  const auto by_device ABSL_GUARDED_BY(mutex) = std::exchange(idle.by_device, {});
+  const auto by_device = std::exchange(idle.by_device, {});
   idle.destruction_requested = false;
   lock.unlock();
   for (const auto& [device, handles] : by_device) {

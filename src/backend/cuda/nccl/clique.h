@@ -60,10 +60,10 @@ class Clique : public std::enable_shared_from_this<Clique> {
   // Held during Issue, which neither an abort nor a poll may overlap. Before `mutex_`.
   std::timed_mutex issuing_;
   internal::Mutex mutex_;
-  bool in_progress_ ABSL_GUARDED_BY(mutex_) =
-      false;  // NCCL may have yet to enqueue something that was issued.
-  absl::Status ended_ ABSL_GUARDED_BY(
-      mutex_);  // Once it is set, no call on an owned communicator begins but its last.
+  // NCCL may have yet to enqueue something that was issued.
+  bool in_progress_ ABSL_GUARDED_BY(mutex_) = false;
+  // Once it is set, no call on an owned communicator begins but its last.
+  absl::Status ended_ ABSL_GUARDED_BY(mutex_);
   int ending_ ABSL_GUARDED_BY(mutex_) = 0;  // How many of those have yet to return.
   std::condition_variable_any one_ended_;
 };

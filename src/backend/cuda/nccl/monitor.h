@@ -55,13 +55,13 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
   // Held while CUDA is asked about a flight, and to take one off the list. Before `mutex_`.
   internal::Mutex polling_;
   internal::Mutex mutex_;  // Never held during a CUDA call.
-  std::list<Flight*> flights_
-      ABSL_GUARDED_BY(mutex_);  // In the order of launch, until their outcome is taken.
+  // In the order of launch, until their outcome is taken.
+  std::list<Flight*> flights_ ABSL_GUARDED_BY(mutex_);
   std::map<int, cuda::EventPool> events_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::condition_variable_any wake_;
-  std::thread poller_;
-  std::thread timer_;
+  std::thread poller_ ABSL_GUARDED_BY(mutex_);
+  std::thread timer_ ABSL_GUARDED_BY(mutex_);
 };
 
 // One collective between its launch and its outcome.

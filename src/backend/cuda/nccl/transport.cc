@@ -67,8 +67,8 @@ class NcclTransport final : public Transport {
 
   internal::Mutex mutex_;
   Options options_;  // Owned communicators leave `adopted` when a channel takes them.
-  std::map<ncclComm_t, std::shared_ptr<Clique>> last_use_
-      ABSL_GUARDED_BY(mutex_);  // Of those that are not owned.
+  // Of those that are not owned.
+  std::map<ncclComm_t, std::shared_ptr<Clique>> last_use_ ABSL_GUARDED_BY(mutex_);
   // The channels keep it, so that its thread and events end with the Context.
   std::weak_ptr<Monitor> monitor_ ABSL_GUARDED_BY(mutex_);
 };
