@@ -1,4 +1,4 @@
-trace_deps = [absl_deps, fmt_dep, simdjson_dep, zlib_dep]
+trace_deps = [absl_deps, fmt_dep, simdjson_dep, zlib_dep, dependency('iconv')]
 trace_lib = static_library('eagervm-trace',
   'file_kind.cc',
   'input.cc',
