@@ -14,7 +14,7 @@ from pathlib import Path
 from sources import finish
 
 # The options that the tests pass, each with one value.
-OPTIONS = {"--warn"}
+OPTIONS = {"--order", "--warn"}
 # The program that self_test.py plants its faults with.
 SAMPLE = "sample_cases"
 

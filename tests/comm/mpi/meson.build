@@ -7,9 +7,13 @@ comm_mpirun = find_program('../../support/mpirun')
 comm_mpi_test = executable('comm_mpi_test', 'world.cc',
   dependencies: [comm_suite_dep, mpi_dep])
 
+# All ranks must run the cases in one order, and recent versions of Catch2 shuffle them by default.
+comm_mpi_suite = [
+  comm_mpi_test, '--order', 'decl', '--warn', 'NoAssertions', '[collectives],[global],[peers]']
+
 foreach devices, ranks : {'11': '2', '111': '3', '1111': '4', '22': '2'}
   test('comm-mpi-' + devices, comm_mpirun,
-    args: [ranks, comm_mpi_test, '--warn', 'NoAssertions', '[collectives],[global],[peers]'],
+    args: [ranks, comm_mpi_suite],
     env: {'EAGERVM_TEST_DEVICES': devices}, timeout: 300)
 endforeach
 
@@ -18,7 +22,7 @@ comm_mpi_program = executable('comm_mpi_program', 'exiting.cc', 'network.cc', 'p
 
 comm_mpirun_tcp = find_program('mpirun_tcp')
 test('comm-mpi-tcp', comm_mpirun_tcp,
-  args: ['3', comm_mpi_test, '--warn', 'NoAssertions', '[collectives],[global],[peers]'],
+  args: ['3', comm_mpi_suite],
   env: {'EAGERVM_TEST_DEVICES': '111'}, timeout: 300)
 # Open MPI's TCP, unlike its shared memory as the other tests use it, overruns a short receive.
 test('comm-mpi-tcp-lengths', comm_mpirun_tcp, args: ['2', comm_mpi_program, 'wrong-lengths'],
