@@ -12,7 +12,7 @@ namespace eagervm::internal {
 // malloc. It has no destructor, and so is safe during exit.
 class MemoryReserve {
  public:
-  constexpr explicit MemoryReserve(size_t bytes) : bytes_(bytes) {}
+  constexpr explicit MemoryReserve(size_t bytes) noexcept : bytes_(bytes) {}
 
   // Returns false if it had been given up, and there is still no room for it.
   bool Refill() {
