@@ -31,7 +31,6 @@ using Step = global::Plan::Step;
 // that has just these members, and otherwise the members in a fixed order.
 Placement Canonical(const global::Plan& plan, Placement members) {
   std::ranges::sort(members, {}, global::KeyOf);
-  // Not ranges::unique: clang 14 cannot compile libstdc++'s subrange.
   members.erase(std::unique(members.begin(), members.end()), members.end());
   for (const Distribution* where : {&plan.source, &plan.steps.back().result}) {
     if (global::HaveSameMembers(members, where->placement)) return where->placement;

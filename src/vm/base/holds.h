@@ -33,10 +33,9 @@ class Holds {
   // For the VM thread. Replaces the points in `waits` that count no queue's entries, of which there
   // may be any number, with one. Those on `own` stay as they are.
   void Join(Waits& waits, const Timeline* own) {
-    const auto first =
-        std::ranges::partition(waits, [own](Point wait) {
-          return wait.timeline == own || wait.timeline->kind() == Timeline::Kind::kQueue;
-        }).begin();
+    const auto first = std::partition(waits.begin(), waits.end(), [own](Point wait) {
+      return wait.timeline == own || wait.timeline->kind() == Timeline::Kind::kQueue;
+    });
     if (waits.end() - first < 2) return;
     const bool of_pool = first->timeline->kind() == Timeline::Kind::kTask;
     const Point joined = Open(of_pool ? "many instructions of a pool" : first->timeline->label());

@@ -57,7 +57,8 @@ void Waits::Merge(Point point) {
     if (size() > kFewWaits && 2 * size() > capacity()) {
       std::ranges::sort(*this, std::greater(),
                         [](Point wait) { return std::pair(wait.timeline, wait.number); });
-      erase(std::ranges::unique(*this, {}, &Point::timeline).begin(), end());
+      const auto same_timeline = [](Point a, Point b) { return a.timeline == b.timeline; };
+      erase(std::unique(begin(), end(), same_timeline), end());
     }
     reserve(2 * size());
   }

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <ranges>
 #include <utility>
 
 namespace eagervm::internal {
@@ -171,7 +170,8 @@ int Scheduler::CountIfAllNeeded(const Target* awaited) const {
   if (!awaited->range.whole()) return 0;
   absl::InlinedVector<uint32_t, 2 * kShortRun, RetryingAllocator<uint32_t>> needed = {
       awaited->slot};
-  for (const Message* message : messages | std::views::reverse) {
+  std::ranges::reverse(messages);
+  for (const Message* message : messages) {
     if (message->kind == Kind::kRequest) continue;
     bool is_needed = false;
     message->ForEachOperand([&](Operand operand) {
@@ -319,8 +319,8 @@ Queue& Scheduler::PrepareUnordered(Queue& queue, const Message& message) {
   Queue& chosen = **std::ranges::min_element(queues_[message.stream], {}, [this](Queue* member) {
     return std::ranges::count(waits_, member->last()) != 0 ? 0 : member->backlog() + 1;
   });
-  const auto own = std::ranges::remove(waits_, &chosen.finished(), &Point::timeline);
-  waits_.erase(own.begin(), own.end());
+  const auto is_own = [&chosen](Point wait) { return wait.timeline == &chosen.finished(); };
+  waits_.erase(std::remove_if(waits_.begin(), waits_.end(), is_own), waits_.end());
   return chosen;
 }
 
