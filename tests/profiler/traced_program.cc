@@ -55,7 +55,10 @@ int main(int argc, char** argv) {
   const std::string scene = argv[1];
   if (scene == "early-fork") {  // The child has come and gone before the parent makes a Vm.
     const pid_t child = fork();
-    if (child == 0) Work(*ev::Vm::Create().value(), "child"), std::exit(0);
+    if (child == 0) {
+      Work(*ev::Vm::Create().value(), "child");
+      return 0;
+    }
     std::cout << child;
     if (StatusOf(child) != 0) return 1;
   }
