@@ -92,6 +92,12 @@ if libtorch_libs[0].found() and libtorch_libs[1].found()
   libtorch_dep = declare_dependency(dependencies: libtorch_libs)
 endif
 
+# For the tests. It is the one that runs Meson.
+python3 = import('python').find_installation(required: build_tests ? get_option('tests') : false)
+
+# For tests that would otherwise spend half their time in page faults.
+huge_pages = {'GLIBC_TUNABLES': 'glibc.malloc.hugetlb=1'}
+
 public_include = include_directories('include')
 private_include = include_directories('src')
 

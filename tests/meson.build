@@ -26,6 +26,14 @@ if use_pch  # See src/pch.
     dependencies: [test_dep, pch_deps])
 endif
 
+# Each program compiles its own copy of the libraries' inline code, so several folders share one.
+# A folder adds its sources to the program's `parts`, and its Meson tests to the program's `runs`.
+tensor_test_parts = []
+tensor_test_runs = {}
+tools_test_parts = []
+tools_test_runs = {}
+strict = ['--warn', 'NoAssertions']
+
 subdir('vm')
 if build_tensor
   subdir('tensor')
@@ -37,11 +45,14 @@ if build_cuda
   subdir('cuda')
 endif
 if build_tools
-  subdir('trace')
+  source_root_arg = '-DEAGERVM_SOURCE_ROOT="@0@"'.format(meson.project_source_root())
   tool_test_dep = declare_dependency(
-    link_with: static_library('test-tool', 'support/tool.cc', dependencies: trace_test_dep),
-    dependencies: trace_test_dep)
-  subdir('profiler')
+    link_with: static_library('test-tool', 'support/tool.cc', 'trace/files.cc',
+      cpp_args: source_root_arg, dependencies: [test_dep, trace_dep]),
+    compile_args: source_root_arg,
+    dependencies: [test_dep, trace_dep])
+  subdir('profiler')  # First, since the next two use the trace model's names without their prefix.
+  subdir('trace')
   subdir('replay')
   subdir('bench')
 endif
@@ -49,6 +60,16 @@ subdir('simulation')
 if build_mpi
   subdir('comm/mpi')
 endif
+
+foreach program, given : {'tensor_test': [tensor_test_parts, tensor_test_runs],
+                          'tools_test': [tools_test_parts, tools_test_runs]}
+  if given[0].length() != 0
+    exe = executable(program, dependencies: given[0], link_language: 'cpp')
+    foreach name, run : given[1]
+      test(name, exe, kwargs: {'timeout': 300} + run)
+    endforeach
+  endif
+endforeach
 
 # These do not run the library, so a sanitizer would add nothing.
 if get_option('b_sanitize') == 'none'

@@ -18,13 +18,13 @@ if build_cuda
     dependencies: [pch_dep, tensor_dep, cuda_headers_dep])
 endif
 
+training_cpu_dep = declare_dependency(
+  link_with: static_library('training-no-gpu', 'no_gpu.cc', dependencies: [pch_dep, tensor_dep]),
+  dependencies: training_core_dep)
+training_dep = training_cpu_dep
 if build_cuda_kernels
   training_dep = declare_dependency(
     link_with: [training_gpu_lib, static_library('training-kernels', 'relu_backward_launch.cu',
       cuda_args: nvcc_args)],
     dependencies: [training_core_dep, cuda_tensor_dep])
-else
-  training_dep = declare_dependency(
-    link_with: static_library('training-no-gpu', 'no_gpu.cc', dependencies: tensor_dep),
-    dependencies: training_core_dep)
 endif

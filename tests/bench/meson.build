@@ -12,21 +12,20 @@ test('bench',
   depends: bench_exe,
   timeout: 600)
 
-bench_python = find_program('python3', required: get_option('tests'))
-if not bench_python.found()
+if not python3.found()
   subdir_done()
 endif
 
-test('bench-compare', bench_python,
+test('bench-compare', python3,
   args: files('compare_test.py', '../../bench/peers/compare'),
   timeout: 120)
 
 if build_count
-  test('bench-count', bench_python,
+  test('bench-count', python3,
     args: [files('count_test.py', '../../bench/count_instructions'), meson.project_build_root()],
     depends: count_exe,
     timeout: 300)
 else
-  test('bench-count', bench_python,
+  test('bench-count', python3,
     args: ['-c', 'print("it needs valgrind, and a build without sanitizers"); raise SystemExit(77)'])
 endif

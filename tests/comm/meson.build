@@ -10,17 +10,17 @@ comm_suite_dep = declare_dependency(
     dependencies: [test_dep, tensor_dep]),
   dependencies: party_dep)
 
-comm_test = executable('comm_test',
-  'call_test.cc', 'lane_test.cc', 'local_world.cc', 'stall_test.cc', global_test_sources,
+tensor_test_parts += declare_dependency(
+  sources: files('call_test.cc', 'lane_test.cc', 'local_world.cc', 'stall_test.cc'),
   dependencies: comm_suite_dep)
 
-foreach tag : ['calls', 'lane', 'stalls', 'plans', 'fillers']
-  test('comm-' + tag, comm_test, args: ['--warn', 'NoAssertions', '[' + tag + ']'], timeout: 300)
+foreach tag : ['calls', 'lane', 'stalls']
+  tensor_test_runs += {'comm-' + tag: {'args': [strict, '[' + tag + ']']}}
 endforeach
 
 # A world has a digit for each rank: its number of devices. Groups of one to four are made in each.
 foreach devices, tags : {'4': '[collectives],[global]', '212': '[collectives],[global],[peers]',
                          '1111': '[random-faults]'}
-  test('comm-threads-' + devices, comm_test, args: ['--warn', 'NoAssertions', tags],
-    env: {'EAGERVM_TEST_DEVICES': devices}, timeout: 300)
+  tensor_test_runs += {
+    'comm-threads-' + devices: {'args': [strict, tags], 'env': {'EAGERVM_TEST_DEVICES': devices}}}
 endforeach

@@ -12,7 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int64_t kCount = 4096;
+constexpr int64_t kStalledCount = 4096;
 
 // Rank 0 sends a large message of ones, and gives up while rank 1 stalls between the agreement and
 // the data. Then `afterwards` runs on rank 0, and rank 1 goes on to read that rank's memory.
@@ -28,7 +28,8 @@ void CheckLateReader(absl::FunctionRef<Tensor(Party&)> make,
   Play(std::move(world), [&](Party& party) {
     const Group group = party.GroupOf(party.members);
     if (party.rank == 1) {
-      check::Holds(Must(ops::Recv(group, 0, DType::kF32, {kCount})), Filled({kCount}, 1));
+      check::Holds(Must(ops::Recv(group, 0, DType::kF32, {kStalledCount})),
+                   Filled({kStalledCount}, 1));
       return;
     }
     AwaitTrue([&] { return board->BytesSent(1, 0) != 0; });  // So rank 1 is waiting.
@@ -42,10 +43,11 @@ void CheckLateReader(absl::FunctionRef<Tensor(Party&)> make,
 }
 
 TEST_CASE("memory that a stalled peer may still use is never reused or freed", "[stalls]") {
-  CheckLateReader([](Party& party) { return Must(ops::Full(*party.context, {kCount}, 1)); },
+  CheckLateReader([](Party& party) { return Must(ops::Full(*party.context, {kStalledCount}, 1)); },
                   [](Party& party) {
-                    check::Equal(party.context->memory_stats().live, kCount * sizeof(float));
-                    check::Holds(Must(ops::Full(*party.context, {kCount}, 2)), Filled({kCount}, 2));
+                    check::Equal(party.context->memory_stats().live, kStalledCount * sizeof(float));
+                    check::Holds(Must(ops::Full(*party.context, {kStalledCount}, 2)),
+                                 Filled({kStalledCount}, 2));
                     check::Ok(party.context->TrimMemory());
                     const Group other = party.GroupOf({party.members[1], party.members[0]});
                     check::Ok(ops::Barrier(other));
@@ -54,8 +56,8 @@ TEST_CASE("memory that a stalled peer may still use is never reused or freed", "
 }
 
 TEST_CASE("imported memory that a stalled peer may still use is not given back", "[stalls]") {
-  std::vector<float> ones(kCount, 1);
-  int64_t shape = kCount;
+  std::vector<float> ones(kStalledCount, 1);
+  int64_t shape = kStalledCount;
   DLManagedTensor managed = {{ones.data(), {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, &shape, nullptr, 0},
                              &ones,
                              [](DLManagedTensor* self) {
@@ -69,7 +71,7 @@ TEST_CASE("both ranks time out if one arrives after the other has given up", "[s
   Play(std::make_shared<Switchboard>()->Connect({1, 1}, {.comm = {.timeout = 20ms}}),
        [](Party& party) {
          const Group group = party.GroupOf(party.members);
-         const Tensor x = party.Make(Filled({kCount}, 1));
+         const Tensor x = party.Make(Filled({kStalledCount}, 1));
          if (party.rank == 1) party.Meet();
          check::Ok(ops::AllReduceInPlace({x}, group));
          check::Error(x.Read<float>().status(), Code::kDeadlineExceeded, {"all_reduce", "#1"});

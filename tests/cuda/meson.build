@@ -31,13 +31,13 @@ endif
 stream_cases_dep = declare_dependency(
   link_whole: static_library('cuda-stream-cases', stream_cases,
     dependencies: [test_dep, eagervm_dep, cuda_headers_dep]),
-  dependencies: [stream_conformance_dep, random_runner_dep])
+  dependencies: stream_suite_dep)
 sim_cases_deps = [stream_cases_dep, sim_device_dep]
 if build_tensor
   tensor_cases_dep = declare_dependency(
     link_whole: [tensor_device_cases, static_library('cuda-tensor-cases', tensor_cases,
       dependencies: [test_dep, tensor_dep, cuda_headers_dep])],
-    dependencies: program_suite_dep)
+    dependencies: lab_dep)
   sim_cases_deps += [tensor_cases_dep, sim_tensor_dep]
 endif
 
@@ -84,9 +84,8 @@ if build_cuda_kernels and build_tensor
   test('gpu-tensors-sticky', gpu_tensor_test, args: '[sticky]', suite: 'gpu', timeout: 120)
 endif
 
-bundle_python = find_program('python3', required: get_option('tests'))
-if bundle_python.found()
-  test('gpu-bundle-run', bundle_python, args: ['-B', files('bundle/run_test.py')],
+if python3.found()
+  test('gpu-bundle-run', python3, args: ['-B', files('bundle/run_test.py')],
     suite: 'cuda-sim', timeout: 300)
 endif
 

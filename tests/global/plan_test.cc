@@ -43,7 +43,7 @@ std::string Roles(const Members& from, const Members& to, const std::vector<int>
   return text;
 }
 
-TEST_CASE("a plan over thousands of members has one move for each share", "[plans]") {
+TEST_CASE("a plan over thousands of members has one move for each share", "[conversion-plans]") {
   constexpr int kCount = 5000;
   Members forwards;
   for (int rank = 0; rank < kCount; ++rank) forwards.push_back({rank, Device::Cpu()});
@@ -58,12 +58,13 @@ TEST_CASE("a plan over thousands of members has one move for each share", "[plan
 }
 
 TEST_CASE("a lone partial piece stays where it is, if the new placement has that member",
-          "[plans]") {
+          "[conversion-plans]") {
   ExpectText(Outline({Ranks("1"), kSum}, {Ranks("01"), kSum}), "move 0");
   ExpectText(Outline({Ranks("01"), kSum}, {Ranks("21"), kSum}), "reduce move 32");
 }
 
-TEST_CASE("on one placement each conversion takes the cheapest collective, or none", "[plans]") {
+TEST_CASE("on one placement each conversion takes the cheapest collective, or none",
+          "[conversion-plans]") {
   const auto outline = [](Layout from, Layout to) {
     return Outline({Ranks("0123"), from}, {Ranks("0123"), to});
   };
@@ -79,7 +80,7 @@ TEST_CASE("on one placement each conversion takes the cheapest collective, or no
   ExpectText(outline(kSum, Layout::Partial(ReduceType::kMax)), "reduce_scatter move 96");
 }
 
-TEST_CASE("between placements only what is missing moves", "[plans]") {
+TEST_CASE("between placements only what is missing moves", "[conversion-plans]") {
   const auto outline = [](std::string_view a, Layout from, std::string_view b, Layout to) {
     return Outline({Ranks(a), from}, {Ranks(b), to});
   };
@@ -99,7 +100,7 @@ TEST_CASE("between placements only what is missing moves", "[plans]") {
   ExpectText(Outline({Ranks("01"), kSum}, {Ranks("23"), kWhole}, {0, 4}), "move 0");
 }
 
-TEST_CASE("a plan prints its steps, moves and fillers", "[plans]") {
+TEST_CASE("a plan prints its steps, moves and fillers", "[conversion-plans]") {
   const auto text = [](const Dims& shape, const Distribution& from, const Distribution& to) {
     return Must(PlanConversion(shape, from, to)).ToString();
   };
@@ -119,7 +120,7 @@ TEST_CASE("a plan prints its steps, moves and fillers", "[plans]") {
              "reduce in {1/cpu:0, 0/cpu:0} to broadcast on {1/cpu:0}\n");
 }
 
-TEST_CASE("the first shards of an uneven split get one more", "[plans]") {
+TEST_CASE("the first shards of an uneven split get one more", "[conversion-plans]") {
   const auto sizes = [](int64_t rows) {
     std::vector<int64_t> all(4);
     const Plan plan = Must(PlanConversion({rows}, {Ranks("0"), kWhole}, {Ranks("0123"), kRows}));
@@ -130,7 +131,7 @@ TEST_CASE("the first shards of an uneven split get one more", "[plans]") {
   ExpectText(sizes(2), "[1, 1, 0, 0]");
 }
 
-TEST_CASE("in broadcast to partial the nearest destination takes the data", "[plans]") {
+TEST_CASE("in broadcast to partial the nearest destination takes the data", "[conversion-plans]") {
   const std::vector<int> machines = {0, 0, 1, 1, 2};
   // The same GPU, then the same machine, then another.
   ExpectText(Roles({Gpu(0, 0)}, {Gpu(2, 0), Gpu(0, 1), Gpu(0, 0)}, machines), "2<0 0:0 1:0");
@@ -150,7 +151,7 @@ TEST_CASE("in broadcast to partial the nearest destination takes the data", "[pl
   ExpectText(Roles(Ranks("01"), Ranks("10"), machines), "0<1 1:0");
 }
 
-TEST_CASE("a wrong conversion has no plan", "[plans]") {
+TEST_CASE("a wrong conversion has no plan", "[conversion-plans]") {
   const auto refused = [](const Dims& shape, const Distribution& to, std::string_view part) {
     const Distribution from = {Ranks("0"), kWhole};
     for (const absl::Status& status : {PlanConversion(shape, from, to, {0, 0}).status(),

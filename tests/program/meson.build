@@ -1,17 +1,10 @@
-# See random_program.h.
-program_suite_dep = declare_dependency(
-  link_with: static_library('program-suite', 'random_function.cc', 'random_program.cc',
-    dependencies: [test_dep, tensor_dep]),
-  dependencies: lab_dep)
+tensor_test_parts += declare_dependency(
+  sources: files('capture_test.cc', 'memory_plan_test.cc', 'order_test.cc', 'plan_test.cc',
+    'random_test.cc', 'ranks_test.cc', 'run_test.cc', 'studio.cc',
+    '../../src/tensor/program/memory_plan.cc')) # The library does not export it.
 
-program_test = executable('program_test',
-  'capture_test.cc', 'memory_plan_test.cc', 'order_test.cc', 'plan_test.cc', 'random_test.cc',
-  'ranks_test.cc', 'run_test.cc', 'studio.cc',
-  '../../src/tensor/program/memory_plan.cc', # The library does not export it.
-  dependencies: [program_suite_dep, party_dep])
-
-foreach tag : ['capture', 'runs', 'plans', 'order', 'errors', 'ranks', 'random']
-  test('program-' + tag, program_test, args: ['--warn', 'NoAssertions', '[' + tag + ']'], timeout: 300)
+foreach tag : ['capture', 'runs', 'plans', 'order', 'errors', 'ranks', 'random-functions']
+  tensor_test_runs += {'program-' + tag: {'args': [strict, '[' + tag + ']']}}
 endforeach
 
 # It replaces operator new, which a sanitizer does too.

@@ -15,14 +15,14 @@ void Compare(unsigned first, unsigned count, const ContextOptions& setup,
   }
 }
 
-TEST_CASE("random programs give the same bits captured as eager", "[random]") {
+TEST_CASE("random programs give the same bits captured as eager", "[random-functions]") {
   Compare(0, 30, {}, {.devices = {Device::Cpu()}});
   Compare(100, 60, {}, {});
   Compare(200, 10, {},
           {.devices = {Device::Cpu(2), Device::Cpu(0), Device::Cpu(1)}, .length = 150});
 }
 
-TEST_CASE("failing operators poison the same results captured as eager", "[random]") {
+TEST_CASE("failing operators poison the same results captured as eager", "[random-functions]") {
   Outcomes outcomes;
   Compare(600, 40, {}, {.devices = {Device::Cpu()}, .failures = &outcomes});
   Compare(700, 40, {}, {.failures = &outcomes});
@@ -30,13 +30,14 @@ TEST_CASE("failing operators poison the same results captured as eager", "[rando
   CHECK(outcomes.poisoned > 300);
 }
 
-TEST_CASE("random programs give the same bits under tight limits, and in serial mode", "[random]") {
+TEST_CASE("random programs give the same bits under tight limits, and in serial mode",
+          "[random-functions]") {
   Compare(300, 15, {.vm = {.max_in_flight = 16}, .memory = {.budget = 4096}}, {});
   Compare(400, 15, {.memory = {.capacity = 2 << 20}}, {});
   Compare(500, 3, {.vm = {.serial = true}}, {});
 }
 
-TEST_CASE("random programs give the same bits and errors on pools", "[random]") {
+TEST_CASE("random programs give the same bits and errors on pools", "[random-functions]") {
   Outcomes outcomes;
   Compare(800, 15, {}, {.pools = true});
   Compare(900, 10, {}, {.pools = true, .failures = &outcomes});

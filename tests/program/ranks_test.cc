@@ -21,7 +21,7 @@ void InRanks(const std::vector<int>& devices, absl::FunctionRef<void(Party&)> bo
   Play(board->Connect(devices, options), body);
 }
 
-std::vector<Array> Arrays(size_t members, int64_t rows, int run) {
+std::vector<Array> InputsOf(size_t members, int64_t rows, int run) {
   std::vector<Array> arrays(members, {{rows, 2}, {}});
   double next = run;
   for (Array& array : arrays) {
@@ -47,7 +47,7 @@ TEST_CASE("a program's collectives pair with eager ones and with other programs'
       return values;
     };
     const auto inputs = [&](int run) {
-      return party.Pieces(party.members, Arrays(4, run % 2 == 0 ? 4 : 400, run));
+      return party.Pieces(party.members, InputsOf(4, run % 2 == 0 ? 4 : 400, run));
     };
     const Program program = Must(Program::Capture(*party.context, inputs(0), function));
     for (int run = 0; run < 6; ++run) {
@@ -64,7 +64,7 @@ TEST_CASE("a program's send on a failed group is reported", "[ranks]") {
   InRanks({1, 1}, [](Party& party) {
     if (party.rank != 0) return;
     const Group group = party.GroupOf(party.members);
-    const Tensor x = party.Make(Arrays(1, 4, 0)[0]);
+    const Tensor x = party.Make(InputsOf(1, 4, 0)[0]);
     const Program program = Must(Program::Capture(*party.context, {x}, [&](Inputs in) {
       check::Ok(ops::Send(in[0], group, 1));
       return Tensors();
@@ -86,7 +86,7 @@ TEST_CASE("a program converts global tensors between ranks", "[ranks]") {
       const GlobalTensor y = Must(ops::Mul(x, Must(partial.ToGlobal(all, Layout::Split(1)))));
       return Must(Must(ops::Sum(y, {0})).ToGlobal(all, Layout::Broadcast())).shards();
     };
-    const auto input = [&](int run) { return party.Make(Arrays(1, 5, run)[0]); };
+    const auto input = [&](int run) { return party.Make(InputsOf(1, 5, run)[0]); };
     const Program program = Must(Program::Capture(*party.context, {input(0)}, function));
     for (int run = 0; run < 3; ++run) {
       const Tensors actual = Must(ops::RunProgram(program, {input(run)}));
@@ -100,7 +100,7 @@ TEST_CASE("a plan gives a collective's space only to what its failure would skip
   constexpr uint64_t kBytes = sizeof(float) * 512 * 2;
   InRanks({1, 1}, [](Party& party) {
     const Group group = party.GroupOf(party.members);
-    const Tensor x = party.Make(Arrays(1, 512, 0)[0]);
+    const Tensor x = party.Make(InputsOf(1, 512, 0)[0]);
     const auto scratch = [&](int length, bool independent) {
       const Program program = Must(Program::Capture(*party.context, {x}, [&](Inputs in) {
         Tensor value = in[0];
@@ -124,7 +124,7 @@ TEST_CASE("with two groups, space is reused behind the same group's collectives"
   InRanks({1, 1}, [](Party& party) {
     const Group groups[] = {party.GroupOf(party.members),
                             party.GroupOf({party.members[1], party.members[0]})};
-    const Tensor x = party.Make(Arrays(1, 512, 0)[0]);
+    const Tensor x = party.Make(InputsOf(1, 512, 0)[0]);
     const auto scratch = [&](int length, bool chained, bool alternate) {
       const Program program = Must(Program::Capture(*party.context, {x}, [&](Inputs in) {
         Tensor value = in[0], total;

@@ -102,10 +102,10 @@ TEST_CASE("an input may have a data-dependent shape, or borrow a filler", "[runs
   Expect(filler(), "f32[3]", {0, 0, 0});
 }
 
-struct Foreign {
-  Foreign(void* data, int64_t length, DLDataType type) : size(length) {
+struct ForeignArray {
+  ForeignArray(void* data, int64_t length, DLDataType type) : size(length) {
     managed = {{data, {kDLCPU, 0}, 1, type, &size, nullptr, 0}, this, [](DLManagedTensor* self) {
-                 ++static_cast<Foreign*>(self->manager_ctx)->deleted;
+                 ++static_cast<ForeignArray*>(self->manager_ctx)->deleted;
                }};
   }
   Tensor Import(const Lab& lab) { return Get(FromDLPack(*lab.context, &managed)); }
@@ -118,7 +118,7 @@ struct Foreign {
 
 TEST_CASE("an imported input is deleted after its last use in a run", "[runs]") {
   float data[] = {1, 2};
-  Foreign foreign(data, 2, {kDLFloat, 32, 1});
+  ForeignArray foreign(data, 2, {kDLFloat, 32, 1});
   const Studio lab;
   const Program program = lab.Capture(
       {lab.Iota({2})}, [&](Inputs in) { return Tensors{lab.In(lab.a, "stall", {in[0]})}; });
@@ -151,8 +151,8 @@ TEST_CASE("a run neither writes a read-only input nor returns a writable view of
 
 TEST_CASE("inputs of different types may overlap at any offset", "[runs]") {
   int32_t data[] = {0, 5};
-  Foreign words(data + 1, 1, {kDLInt, 32, 1});
-  Foreign bytes(reinterpret_cast<char*>(data) + 3, 5, {kDLUInt, 8, 1});
+  ForeignArray words(data + 1, 1, {kDLInt, 32, 1});
+  ForeignArray bytes(reinterpret_cast<char*>(data) + 3, 5, {kDLUInt, 8, 1});
   const Studio lab;
   const Tensors inputs = {words.Import(lab), bytes.Import(lab)};
   const Program program = lab.Capture(inputs, [](Inputs in) {

@@ -26,7 +26,7 @@ Json Analyze(const std::string& text, std::vector<std::string> arguments = {}) {
   return RunJson(arguments);
 }
 
-TEST_CASE("analyze gives the critical path, its operators and the slack") {
+TEST_CASE("analyze gives the critical path, its operators and the slack", "[replay]") {
   const Json report = Analyze(Diamond());
   CHECK(report["total_us"] == 38);
   CHECK(report["critical_path_us"] == 32);
@@ -40,7 +40,7 @@ TEST_CASE("analyze gives the critical path, its operators and the slack") {
   CHECK(Contains(report.Text("advice"), "mm twice as fast: 15 us (47%)"));
 }
 
-TEST_CASE("--why names the predecessor that ends last, the hazard and the storage") {
+TEST_CASE("--why names the predecessor that ends last, the hazard and the storage", "[replay]") {
   const auto why = [](const char* number) {
     const Json report = Analyze(Diamond(), {"--why", number});
     return report.Text("why/predecessor") + report.Text("why/hazard") + report.Text("why/storage");
@@ -58,7 +58,7 @@ TEST_CASE("--why names the predecessor that ends last, the hazard and the storag
   CHECK(views.Text("why/hazard") == "'WAR'");
 }
 
-TEST_CASE("peak memory comes from lifetimes, or from counters") {
+TEST_CASE("peak memory comes from lifetimes, or from counters", "[replay]") {
   const Json sized = Analyze(Diamond());
   CHECK(sized["peak_memory_bytes"] == 1124);
   CHECK(sized["peak_memory_instruction"] == 4);
@@ -76,7 +76,7 @@ TEST_CASE("peak memory comes from lifetimes, or from counters") {
   CHECK(counted["peak_memory_time_us"] == 2);
 }
 
-TEST_CASE("barriers and callbacks lengthen the critical path") {
+TEST_CASE("barriers and callbacks lengthen the critical path", "[replay]") {
   const auto length = [](const std::string& kind, const std::string& use = "writes") {
     return Analyze(Native({"'op': 'a', '" + use + "': ['x'], 'duration_us': 10",
                            "'op': 's', 'kind': '" + kind + "', 'duration_us': 4",
@@ -89,7 +89,7 @@ TEST_CASE("barriers and callbacks lengthen the critical path") {
   CHECK(length("infer_callback", "resolves") == 14);
 }
 
-TEST_CASE("a step begins with the memory that earlier steps left") {
+TEST_CASE("a step begins with the memory that earlier steps left", "[replay]") {
   const TempFile file(Native({"'op': 'a', 'step': 1, 'start_us': 0, 'end_us': 4",
                               "'op': 'b', 'step': 2, 'start_us': 5, 'end_us': 9",
                               "'counter': 'memory 0', 'time_us': 1, 'value': 500",
@@ -98,7 +98,7 @@ TEST_CASE("a step begins with the memory that earlier steps left") {
   CHECK(RunJson({"analyze", file.path(), "--step", "2"})["peak_memory_bytes"] == 57);
 }
 
-TEST_CASE("callbacks are no reason for more streams") {
+TEST_CASE("callbacks are no reason for more streams", "[replay]") {
   const auto advice = [](const std::string& kind) {
     return Analyze(Native({"'op': 's', 'kind': '" + kind + "', 'duration_us': 9",
                            "'op': 'a', 'writes': ['x'], 'duration_us': 10"}))
@@ -108,7 +108,7 @@ TEST_CASE("callbacks are no reason for more streams") {
   CHECK(Contains(advice("compute_callback"), "Not more streams"));
 }
 
-TEST_CASE("without durations analyze counts instructions, and says so") {
+TEST_CASE("without durations analyze counts instructions, and says so", "[replay]") {
   const Json report = RunJson({"analyze", Example("tiny_views")});
   CHECK(report.Text("unit") == "'instructions'");
   CHECK(report.Text("critical_path_us") == "null");
@@ -116,7 +116,7 @@ TEST_CASE("without durations analyze counts instructions, and says so") {
   CHECK(Contains(RunReplay({"analyze", Example("tiny_views")}).out, "no durations"));
 }
 
-TEST_CASE("a recorded run's durations, idle time and drops are reported") {
+TEST_CASE("a recorded run's durations, idle time and drops are reported", "[replay]") {
   const Json report = Analyze(
       Native({"'op': 'a', 'submit_us': 0, 'start_us': 1, 'end_us': 4", "'dropped': 3",
               "'op': 'b', 'start_us': 10, 'end_us': 20, 'device_start_us': 12, 'device_end_us': 14",
@@ -128,7 +128,7 @@ TEST_CASE("a recorded run's durations, idle time and drops are reported") {
   CHECK(Contains(report.Text("warnings"), "dropped 3 records"));
 }
 
-TEST_CASE("--step and --host-waits change the figures, and convert keeps the change") {
+TEST_CASE("--step and --host-waits change the figures, and convert keeps the change", "[replay]") {
   const TempFile file(Native({"'op': 'before', 'writes': ['z'], 'step': 1, 'duration_us': 100",
                               "'op': 'item', 'reads': ['a'], 'host_wait': true, 'step': 2, "
                               "'duration_us': 3",

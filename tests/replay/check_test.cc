@@ -37,7 +37,7 @@ std::string Overlapping(const std::string& first, const std::string& second) {
   return Verdict({Timed(first, 0, 10), Timed(second, 9, 20)});
 }
 
-TEST_CASE("conflicting instructions must not overlap") {
+TEST_CASE("conflicting instructions must not overlap", "[replay]") {
   const std::string conflict = "'conflict' 2 1";
   CHECK(Overlapping("'writes': ['x']", "'reads': ['x']") == conflict);
   CHECK(Overlapping("'reads': ['x']", "'overwrites': ['x']") == conflict);
@@ -51,7 +51,7 @@ TEST_CASE("conflicting instructions must not overlap") {
   CHECK(Overlapping(half, "'reads': [{'object': 'x', 'begin': 3, 'end': 8}]") == conflict);
 }
 
-TEST_CASE("launches on one type of device need only keep their order") {
+TEST_CASE("launches on one type of device need only keep their order", "[replay]") {
   const auto on = [](const std::string& stream) {
     return "'writes': ['x'], 'launched': true, 'stream': '" + stream + "'";
   };
@@ -62,7 +62,7 @@ TEST_CASE("launches on one type of device need only keep their order") {
   CHECK(Verdict({Timed(on("cuda:0/0"), 5, 10), Timed(on("cuda:0/1"), 6, 9)}) == "'conflict' 2 1");
 }
 
-TEST_CASE("callbacks must wait their turn") {
+TEST_CASE("callbacks must wait their turn", "[replay]") {
   const std::string compute = "'kind': 'compute_callback'";
   const std::string infer = "'kind': 'infer_callback'";
   CHECK(Overlapping("'reads': ['x']", compute) == "'compute_callback' 2 1");
@@ -76,7 +76,7 @@ TEST_CASE("callbacks must wait their turn") {
   CHECK(Overlapping(compute, "'writes': ['x']") == "passed");
 }
 
-TEST_CASE("a barrier parts instructions, and not callbacks") {
+TEST_CASE("a barrier parts instructions, and not callbacks", "[replay]") {
   const std::string barrier = "'op': 'barrier', 'kind': 'barrier'";
   const std::string first = Timed("'reads': ['x']", 0, 10);
   CHECK(Verdict({first, barrier, Timed("'reads': ['y']", 10, 11)}) == "passed");
@@ -84,13 +84,13 @@ TEST_CASE("a barrier parts instructions, and not callbacks") {
   CHECK(Verdict({Timed("'kind': 'compute_callback'", 0, 10), barrier, first}) == "passed");
 }
 
-TEST_CASE("an instruction's own times must be in order") {
+TEST_CASE("an instruction's own times must be in order", "[replay]") {
   CHECK(Verdict({Timed("'submit_us': 5", 5, 5)}) == "passed");
   CHECK(Verdict({Timed("'submit_us': 6", 5, 9)}) == "'times' 1 null");
   CHECK(Verdict({Timed("'submit_us': 0", 5, 4)}) == "'times' 1 null");
 }
 
-TEST_CASE("check says what it could not see, and passes nothing unseen") {
+TEST_CASE("check says what it could not see, and passes nothing unseen", "[replay]") {
   const TempFile partial(Native({Timed("'writes': ['x']", 0, 1), "'op': 'lost'", "'dropped': 2"}));
   const Json report = RunJson({"check", partial.path()});
   CHECK(report["checked"] == 1);
@@ -101,7 +101,7 @@ TEST_CASE("check says what it could not see, and passes nothing unseen") {
   CHECK_FALSE(CheckOrder(RandomTrace(3, 0)).passed());
 }
 
-TEST_CASE("check names the first violation") {
+TEST_CASE("check names the first violation", "[replay]") {
   const TempFile file(Native({Timed("'writes': ['x']", 0, 10), Timed("'reads': ['x']", 9, 20),
                               Timed("'writes': ['x']", 1, 2)}));
   const ToolResult result = RunReplay({"check", file.path()});
@@ -128,7 +128,7 @@ bool Misordered(const trace::Instruction& first, const trace::Instruction& secon
   return false;
 }
 
-TEST_CASE("the check agrees with a comparison of every pair") {
+TEST_CASE("the check agrees with a comparison of every pair", "[replay]") {
   int passed = 0;
   constexpr unsigned kTraces = 1000;
   for (unsigned seed = 0; seed < kTraces; ++seed) {

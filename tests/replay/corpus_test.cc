@@ -108,7 +108,7 @@ void CheckFolder(const std::string& folder) {
   }
 }
 
-TEST_CASE("the project's own traces give their reference figures") {
+TEST_CASE("the project's own traces give their reference figures", "[replay]") {
   CheckFolder(EAGERVM_SOURCE_ROOT "/tests/replay/fixtures/");
 }
 

@@ -47,7 +47,7 @@ bool MatchesSerial(const Trace& trace, const std::vector<size_t>& order) {
   return checksum.Total() == replay::SerialChecksum(trace, layout);
 }
 
-TEST_CASE("the checksum changes when one dependency is broken") {
+TEST_CASE("the checksum changes when one dependency is broken", "[replay]") {
   // The last instruction writes the storage again, which must not hide the damage.
   const Instruction read = Op({0}, {});
   const Instruction write = Op({}, {0});
@@ -57,13 +57,13 @@ TEST_CASE("the checksum changes when one dependency is broken") {
   CHECK(MatchesSerial(MakeTrace({read, read, write}), {1, 0, 2}));
 }
 
-TEST_CASE("the checksum changes when an instruction is lost or runs twice") {
+TEST_CASE("the checksum changes when an instruction is lost or runs twice", "[replay]") {
   const Trace trace = MakeTrace({Op({}, {}), Op({}, {})});
   CHECK_FALSE(MatchesSerial(trace, {1}));
   CHECK_FALSE(MatchesSerial(trace, {0, 0, 1}));
 }
 
-TEST_CASE("of all orders, exactly those that respect the dependencies match") {
+TEST_CASE("of all orders, exactly those that respect the dependencies match", "[replay]") {
   const unsigned seed = GENERATE(range(0U, 20U));
   const Trace trace = RandomTrace(6, seed, {.ranges = seed % 2 == 1});
   const Dependencies dependencies(trace);
@@ -80,14 +80,14 @@ TEST_CASE("of all orders, exactly those that respect the dependencies match") {
   } while (std::next_permutation(order.begin(), order.end()));
 }
 
-TEST_CASE("chains keep their stream and independent work spreads") {
+TEST_CASE("chains keep their stream and independent work spreads", "[replay]") {
   const Trace trace =
       MakeTrace({Op({}, {0}), Op({}, {1}), Op({0}, {2}), Op({1}, {3}), Op({2, 3}, {4})});
   CHECK(StreamsOf(trace, 2) == std::vector{0, 1, 0, 1, 0});
   CHECK(StreamsOf(trace, 1) == std::vector{0, 0, 0, 0, 0});
 }
 
-TEST_CASE("a long random trace is verified on the VM") {
+TEST_CASE("a long random trace is verified on the VM", "[replay]") {
   const int streams = GENERATE(1, 2, 8, 100);
   const bool everything = GENERATE(false, true);
   const Trace trace = RandomTrace(5000, streams, {everything, everything, everything});
@@ -97,7 +97,7 @@ TEST_CASE("a long random trace is verified on the VM") {
   CHECK(result->verified);
 }
 
-TEST_CASE("a storage with very many ranges keeps few words") {
+TEST_CASE("a storage with very many ranges keeps few words", "[replay]") {
   Trace trace = MakeTrace(std::vector<Instruction>(5000));
   for (uint64_t i = 0; i < 5000; ++i) {
     trace.instructions[i].accesses = {{0, trace::Use::kWrite, i, i + 1}, {0, trace::Use::kRead}};
@@ -106,7 +106,7 @@ TEST_CASE("a storage with very many ranges keeps few words") {
         replay::ChecksumLayout::kMaxWordsPerStorage + trace.num_storages);
 }
 
-TEST_CASE("a run keeps to barriers and callbacks") {
+TEST_CASE("a run keeps to barriers and callbacks", "[replay]") {
   Trace trace = MakeTrace(std::vector<Instruction>(4));
   trace.instructions[1].kind = trace::Kind::kBarrier;
   trace.instructions[3].kind = trace::Kind::kComputeCallback;
@@ -123,7 +123,7 @@ TEST_CASE("a run keeps to barriers and callbacks") {
   CHECK(order == expected);
 }
 
-TEST_CASE("run --json gives the figures of the bundled traces") {
+TEST_CASE("run --json gives the figures of the bundled traces", "[replay]") {
   const int streams = GENERATE(1, 2, 8);
   const auto check = [&](const std::string& name, const std::vector<double>& figures,
                          size_t warnings) {
@@ -141,7 +141,7 @@ TEST_CASE("run --json gives the figures of the bundled traces") {
   check("quoted_name", {3, 2, 3, 0}, 1);
 }
 
-TEST_CASE("a trace without operators gives zeros and a warning") {
+TEST_CASE("a trace without operators gives zeros and a warning", "[replay]") {
   const TempFile empty(TraceText({}));
   const Json report = RunJson({"run", empty.path()});
   for (const char* key : {"instructions", "storages", "critical_path_instructions", "collectives",
@@ -153,7 +153,7 @@ TEST_CASE("a trace without operators gives zeros and a warning") {
   CHECK(RunJson({"whatif", empty.path()})["scenarios/0/makespan_instructions"] == 0);
 }
 
-TEST_CASE("run --timed predicts as whatif does, and refuses what it cannot time") {
+TEST_CASE("run --timed predicts as whatif does, and refuses what it cannot time", "[replay]") {
   const TempFile file(Native({"'op': 'a', 'duration_us': 30", "'op': 'b', 'duration_us': 20"}));
   for (const auto& [streams, predicted] : {std::pair("1", 50), std::pair("2", 30)}) {
     const Json report = RunJson({"run", file.path(), "--timed", "--streams", streams});
@@ -165,7 +165,7 @@ TEST_CASE("run --timed predicts as whatif does, and refuses what it cannot time"
   CheckOneLineError(RunReplay({"run", endless.path(), "--timed"}), 1, "more than a day");
 }
 
-TEST_CASE("run prints a summary, and its warnings on standard error") {
+TEST_CASE("run prints a summary, and its warnings on standard error", "[replay]") {
   const ToolResult result = RunReplay({"run", Example("quoted_name"), "--streams", "010"});
   CHECK(result.status == 0);
   CHECK(Contains(result.out, "instructions   3\n"));
@@ -174,14 +174,14 @@ TEST_CASE("run prints a summary, and its warnings on standard error") {
   CHECK(Contains(result.err, "warning: " + Example("quoted_name") + ":46: repaired a name"));
 }
 
-TEST_CASE("a missing, empty or foreign file gives one line and status 1") {
+TEST_CASE("a missing, empty or foreign file gives one line and status 1", "[replay]") {
   CheckOneLineError(RunReplay({"run", "no\nsuch"}), 1, "no\\x0asuch: cannot open: No such file");
   CheckOneLineError(RunReplay({"run", TempFile("").path(), "--json"}), 1, "the file is empty");
   CheckOneLineError(RunReplay({"run", TempFile(Gzip(R"({"traceEvents": []})")).path()}), 1,
                     "Kineto");
 }
 
-TEST_CASE("bad usage gives one line and status 2") {
+TEST_CASE("bad usage gives one line and status 2", "[replay]") {
   CheckOneLineError(RunReplay({}), 2, "subcommand is required");
   CheckOneLineError(RunReplay({"rnu"}), 2, "rnu");
   CheckOneLineError(RunReplay({"run"}), 2, "TRACE is required");
@@ -201,7 +201,7 @@ TEST_CASE("bad usage gives one line and status 2") {
   }
 }
 
-TEST_CASE("--device takes any CPU, and refuses what is no CPU or GPU") {
+TEST_CASE("--device takes any CPU, and refuses what is no CPU or GPU", "[replay]") {
   const ToolResult result = RunReplay({"run", Example("mlp_adam"), "--device", "cpu:3"});
   CHECK(result.status == 0);
   CHECK(Contains(result.out, "device         cpu:3\n"));
@@ -210,12 +210,12 @@ TEST_CASE("--device takes any CPU, and refuses what is no CPU or GPU") {
   }
 }
 
-TEST_CASE("a missing GPU gives one line and status 1, even for a trace with warnings") {
+TEST_CASE("a missing GPU gives one line and status 1, even for a trace with warnings", "[replay]") {
   CheckOneLineError(RunReplay({"run", Example("quoted_name"), "--device", "cuda:9999"}), 1,
                     "cuda:9999 cannot be used");
 }
 
-TEST_CASE("help and version") {
+TEST_CASE("help and version", "[replay]") {
   const ToolResult help = RunReplay({"run", "--help"});
   CHECK(help.status == 0);
   CHECK(Contains(help.out, "--streams"));

@@ -37,7 +37,7 @@ std::string Collective(const std::string& name, const std::string& group) {
   return "'op': '" + name + "', 'collective': true, 'duration_us': 1, 'group': '" + group + "'";
 }
 
-TEST_CASE("whatif spreads independent work, and --scale changes it") {
+TEST_CASE("whatif spreads independent work, and --scale changes it", "[replay]") {
   const std::vector<std::string> lines = {
       "'op': 'a', 'duration_us': 10", "'op': 'a', 'duration_us': 10",
       "'op': 'b', 'duration_us': 10", "'op': 'b', 'duration_us': 10",
@@ -53,7 +53,7 @@ TEST_CASE("whatif spreads independent work, and --scale changes it") {
   CheckOneLineError(WhatIf({lines}, {"--scale", "c=2"}), 1, "cannot scale 'c'");
 }
 
-TEST_CASE("ranks meet at a collective, which takes the least of their times") {
+TEST_CASE("ranks meet at a collective, which takes the least of their times", "[replay]") {
   // The second rank comes at 30, and the collective takes 5. The first has 15 of work to hide it.
   const auto rank = [](const std::string& compute, const std::string& collective) {
     return std::vector<std::string>{
@@ -69,7 +69,7 @@ TEST_CASE("ranks meet at a collective, which takes the least of their times") {
   CHECK(Column(report, "lower_bound_us") == Numbers{51, 46, 50, 36, 50, 36, 50, 36});
 }
 
-TEST_CASE("a barrier holds back its own rank alone") {
+TEST_CASE("a barrier holds back its own rank alone", "[replay]") {
   const Json report(WhatIf({{"'op': 'a', 'duration_us': 10", "'op': 'b', 'kind': 'barrier'",
                              "'op': 'c', 'duration_us': 1",
                              "'op': 'd', 'kind': 'compute_callback', 'duration_us': 2"},
@@ -78,7 +78,7 @@ TEST_CASE("a barrier holds back its own rank alone") {
   CHECK(Column(report, "makespan_us") == Numbers(8, 13));
 }
 
-TEST_CASE("collectives match within their groups, and a mismatch is an error") {
+TEST_CASE("collectives match within their groups, and a mismatch is an error", "[replay]") {
   const std::string a = Collective("all_reduce", "a");
   const std::string b = Collective("all_reduce", "b");
   CHECK(Json(WhatIf({{a}, {a, b}, {b}}).out)["scenarios/0/makespan_us"] == 2);
@@ -93,7 +93,8 @@ TEST_CASE("collectives match within their groups, and a mismatch is an error") {
                     "trace 2 has no durations");
 }
 
-TEST_CASE("a prediction passes the check, and leaves no instruction waiting for nothing") {
+TEST_CASE("a prediction passes the check, and leaves no instruction waiting for nothing",
+          "[replay]") {
   const unsigned seed = GENERATE(range(0U, 10U));
   const int streams = GENERATE(1, 3, trace::kUnlimitedStreams);
   const bool ranges = GENERATE(false, true);
@@ -124,7 +125,8 @@ TEST_CASE("a prediction passes the check, and leaves no instruction waiting for 
   CHECK(CheckOrder(trace).passed());
 }
 
-TEST_CASE("a prediction has the scheduler's wait for metadata, which covers a whole object") {
+TEST_CASE("a prediction has the scheduler's wait for metadata, which covers a whole object",
+          "[replay]") {
   const Json report(WhatIf({{"'op': 'nonzero', 'resolves': ['n'], 'duration_us': 7, "
                              "'writes': [{'object': 'a', 'begin': 0, 'end': 4}]",
                              "'op': 'fill', 'duration_us': 8, "
@@ -135,7 +137,7 @@ TEST_CASE("a prediction has the scheduler's wait for metadata, which covers a wh
   CHECK(report.Size("warnings") == 0);
 }
 
-TEST_CASE("whatif says when unlimited streams would be more than it simulates") {
+TEST_CASE("whatif says when unlimited streams would be more than it simulates", "[replay]") {
   const Json report(WhatIf({std::vector<std::string>(1025, "'op': 'a'")}).out);
   CHECK(report["scenarios/7/makespan_instructions"] == 2);
   CHECK(Contains(report.Text("warnings"), "simulated as 1024"));

@@ -6,18 +6,13 @@ simulation_deps = [rig_dep, spdlog_dep]
 simulation_tags = ['mode']
 
 if build_tools and build_tensor
-  # Optimised, for the soak test. They are two libraries because their names would clash in one
-  # unity file.
-  core_programs_lib = static_library('core-programs', 'core_programs.cc', 'recording.cc',
+  # Optimised, for the soak test.
+  programs_lib = static_library('simulated-programs',
+    'core_programs.cc', 'recording.cc', 'tensor_programs.cc', '../program/random_function.cc',
     include_directories: simulation_include,
     link_with: [lazy_backend_lib, random_player_lib],
-    dependencies: [medium_dep, eagervm_dep, analysis_dep, spdlog_dep])
-  tensor_programs_lib = static_library('tensor-programs',
-    'tensor_programs.cc', '../program/random_function.cc',
-    include_directories: simulation_include,
-    link_with: core_programs_lib,
-    dependencies: [medium_dep, tensor_dep, fmt_dep])
-  programs_dep = declare_dependency(link_with: tensor_programs_lib,
+    dependencies: [medium_dep, tensor_dep, analysis_dep, fmt_dep, spdlog_dep])
+  programs_dep = declare_dependency(link_with: programs_lib,
     include_directories: simulation_include,
     dependencies: [tensor_dep, analysis_dep, spdlog_dep])
   simulation_sources += 'property_test.cc'
@@ -36,5 +31,5 @@ simulation_test = executable('simulation_test', simulation_sources,
   dependencies: simulation_deps)
 foreach tag : simulation_tags
   test('simulation-' + tag, simulation_test, args: ['--warn', 'NoAssertions', '[' + tag + ']'],
-    suite: 'one-thread', timeout: 300)
+    env: huge_pages, suite: 'one-thread', timeout: 300)
 endforeach

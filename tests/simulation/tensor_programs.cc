@@ -188,9 +188,9 @@ void Performance::CallFunction(const TensorStep& step) {
   const auto function = [&](absl::Span<const Tensor> inputs) {
     return TensorsOf(CallRandomFunction(step.seed, step.length, around, inputs));
   };
-  Program program;
+  eagervm::Program program;
   if (step.kind == TensorStep::kProgram && !serial_) {
-    program = Program::Capture(*context_, pool_, function).value();
+    program = eagervm::Program::Capture(*context_, pool_, function).value();
   }
   Tensors outputs;
   for (int run = 0; run < 2; ++run) {

@@ -1,6 +1,11 @@
-"""Checks that each public header compiles alone, twice over and without a warning."""
+"""Checks that each public header compiles alone, twice over and without a warning.
+
+A header that includes another anyway gains nothing from coming after it. So one compilation checks
+a whole chain of headers, each of which includes the one before.
+"""
 
 import argparse
+import functools
 import shlex
 import subprocess
 import tempfile
@@ -9,25 +14,32 @@ from pathlib import Path
 from sources import files_in, finish, includes_of
 
 FLAGS = ["-std=c++20", "-Wall", "-Wextra", "-Werror"]
-# Most of the time would go into these headers. One of them is precompiled for each header that
-# includes it anyway, so it hides nothing.
-COSTLY = ["eagervm/tensor/tensor.h", "absl/status/statusor.h"]
+# Most of the time would go into this header, so it is precompiled for those that include it.
+COSTLY = "absl/status/status.h"
 
 
-def reaches(folder, path, wanted):
-    """Whether `path` includes `wanted`, itself or through other headers of `folder`."""
-    names = [name for _, name in includes_of(path)]
-    return wanted in names or any(
-        reaches(folder, folder / name, wanted) for name in names if (folder / name).is_file()
-    )
+@functools.cache
+def reached_by(folder, name):
+    """What the header includes, itself or through other headers of `folder`."""
+    direct = {header for _, header in includes_of(folder / name)}
+    return direct.union(*(reached_by(folder, h) for h in direct if (folder / h).is_file()))
 
 
-def precompiled(command, header, folder):
-    prelude = folder / Path(header).name
-    if not prelude.exists():
-        prelude.write_text(f"#include <{header}>\n")
-        subprocess.run([*command, "-x", "c++-header", prelude, "-o", f"{prelude}.gch"], check=True)
-    return prelude
+def chains_of(folder, names):
+    chains = []
+    for name in sorted(names, key=lambda name: len(reached_by(folder, name))):
+        reached = reached_by(folder, name)
+        for chain in chains:
+            if chain[-1] in reached and (COSTLY in reached) == is_costly(folder, chain):
+                chain.append(name)
+                break
+        else:
+            chains.append([name])
+    return chains
+
+
+def is_costly(folder, chain):
+    return COSTLY in reached_by(folder, chain[0])
 
 
 def system_flags(packages):
@@ -47,21 +59,32 @@ def main():
     args = parser.parse_args()
 
     command = [*args.compiler, f"-I{args.folder}", *system_flags(args.package), *FLAGS]
-    faults, count = [], 0
+    names, faults = [], []
+    for path in files_in(args.folder):
+        name = str(path.relative_to(args.folder))
+        if absent := [header for _, header in includes_of(path) if header in args.absent]:
+            print(f"{name} is skipped: this build has no {absent[0]}")
+        else:
+            names.append(name)
+
     with tempfile.TemporaryDirectory() as scratch:
-        for path in files_in(args.folder):
-            name = path.relative_to(args.folder)
-            if absent := [header for _, header in includes_of(path) if header in args.absent]:
-                print(f"{name} is skipped: this build has no {absent[0]}")
-                continue
-            count += 1
+        prelude = Path(scratch) / "prelude.h"
+        prelude.write_text(f"#include <{COSTLY}>\n")
+        if any(is_costly(args.folder, [name]) for name in names):
+            subprocess.run([*command, "-x", "c++-header", prelude], check=True)
+
+        def compiles(chain):
             check = [*command, "-fsyntax-only", "-x", "c++", "-"]
-            if costly := next((c for c in COSTLY if reaches(args.folder, path, c)), None):
-                check += ["-include", precompiled(command, costly, Path(scratch))]
-            source = f"#include <{name}>\n" * 2
-            if subprocess.run(check, input=source, text=True, check=False).returncode != 0:
-                faults.append(f"{name} does not compile alone")
-    finish(faults, count, "headers")
+            if is_costly(args.folder, chain):
+                check += ["-include", prelude]
+            source = "".join(f"#include <{name}>\n" * 2 for name in chain)
+            return subprocess.run(check, input=source, text=True, check=False).returncode == 0
+
+        for chain in chains_of(args.folder, names):
+            if not compiles(chain):
+                culprits = [name for name in chain if not compiles([name])] or chain[:1]
+                faults += [f"{name} does not compile alone" for name in culprits]
+    finish(faults, len(names), "headers")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,4 @@
-structure_python = find_program('python3', required: get_option('tests'))
-if not structure_python.found()
+if not python3.found()
   subdir_done()
 endif
 include_dir = meson.project_source_root() / 'include'
@@ -26,6 +25,6 @@ if get_option('default_library') != 'static'
 endif
 foreach name, args : checks
   # -B, so that no bytecode is left among the sources.
-  test('structure-' + name.replace('_', '-'), structure_python, args: ['-B', files(name + '.py'), args],
+  test('structure-' + name.replace('_', '-'), python3, args: ['-B', files(name + '.py'), args],
     suite: 'structure', timeout: 300)
 endforeach

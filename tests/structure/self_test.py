@@ -100,6 +100,7 @@ class Checks(unittest.TestCase):
         self.expect(command)
         self.append("include/eagervm/needy.h", "#pragma once\neagervm::Vm* Make();")
         self.append("include/eagervm/unguarded.h", "struct Twice {};")
+        self.append("include/eagervm/user.h", "#include <eagervm/vm.h>\n#include <eagervm/needy.h>")
         self.expect(command, "needy.h does not compile", "unguarded.h does not compile")
 
     def test_exported_names(self):

@@ -1,15 +1,17 @@
 lab_dep = declare_dependency(
-  link_with: static_library('tensor-lab', 'lab.cc', dependencies: [test_dep, tensor_dep]),
+  link_with: static_library('tensor-lab', 'lab.cc',
+    '../program/random_function.cc', '../program/random_program.cc',
+    dependencies: [test_dep, tensor_dep]),
   dependencies: [rig_dep, tensor_dep])
 
 # Run on each kind of device: see TestedDevice in lab.h.
 tensor_device_cases = static_library('tensor-device-cases', 'memory_test.cc', 'random_test.cc',
   dependencies: [test_dep, tensor_dep])
 
-tensor_test = executable('tensor_test',
-  'cpu_device.cc', 'dlpack_test.cc', 'kernel_test.cc', 'limits_test.cc', 'operator_test.cc',
-  'parallel_test.cc', 'process_test.cc', 'recovery_test.cc',
-  '../../src/backend/cpu/parallel.cc', # The library does not export it.
+tensor_test_parts += declare_dependency(
+  sources: files('cpu_device.cc', 'dlpack_test.cc', 'kernel_test.cc', 'limits_test.cc',
+    'operator_test.cc', 'parallel_test.cc', 'process_test.cc', 'recovery_test.cc',
+    '../../src/backend/cpu/parallel.cc'), # The library does not export it.
   link_whole: tensor_device_cases,
   dependencies: lab_dep)
 
@@ -24,7 +26,7 @@ if get_option('b_sanitize') != 'thread'
   tensor_tags += 'exit'
 endif
 foreach tag : tensor_tags
-  test('tensor-' + tag, tensor_test, args: ['--warn', 'NoAssertions', '[' + tag + ']'], timeout: 300)
+  tensor_test_runs += {'tensor-' + tag: {'args': [strict, '[' + tag + ']']}}
 endforeach
 
 matmul_process_test = executable('matmul_process_test', 'matmul_process_test.cc',

@@ -33,7 +33,7 @@ void CheckDamaged(const std::string& path, int rounds, Reader read) {
   CHECK(accepted < rounds);
 }
 
-TEST_CASE("a damaged file gives a consistent trace or one printable line") {
+TEST_CASE("a damaged file gives a consistent trace or one printable line", "[trace]") {
   const auto as_trace = [](const std::string& path) { return trace::ReadTrace(path); };
   SECTION("PyTorch") { CheckDamaged(ExampleTrace("quoted_name"), 3000, as_trace); }
   SECTION("PyTorch, with every option") {

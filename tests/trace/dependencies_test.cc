@@ -70,7 +70,7 @@ std::vector<Edges> EdgesByByte(const Trace& trace) {
   return all;
 }
 
-TEST_CASE("joins change no dependency, start or slack") {
+TEST_CASE("joins change no dependency, start or slack", "[trace]") {
   const Trace trace = RandomRanges(GENERATE(range(0U, 40U)));
   const std::vector<Edges> expected = EdgesByByte(trace);
   const trace::Order order(trace);
@@ -100,7 +100,7 @@ TEST_CASE("joins change no dependency, start or slack") {
   CHECK(Slack(order, weights, path) == slack);
 }
 
-TEST_CASE("ten times the ranges take at most twenty times the edges") {
+TEST_CASE("ten times the ranges take at most twenty times the edges", "[trace]") {
   // Each gives the accesses of instruction i out of 2 * n.
   using Pattern = std::vector<Access> (*)(uint64_t i, uint64_t n);
   const std::vector<Pattern> patterns = {

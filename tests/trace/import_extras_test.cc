@@ -40,7 +40,8 @@ Steps StepsOf(const Trace& trace) {
   return steps;
 }
 
-TEST_CASE("a tensor's range runs from its first element to its last, where that is known") {
+TEST_CASE("a tensor's range runs from its first element to its last, where that is known",
+          "[trace]") {
   const auto read = [](const Argument& x) { return RangesOf({1, "f", "f(Tensor x) -> ()", {x}}); };
   const Accesses whole = {{0, Use::kRead}};
   CHECK(read(Strided(2, 6, "[2,3]", "[3,1]")) == Accesses{{0, Use::kRead, 8, 32}});
@@ -63,7 +64,7 @@ TEST_CASE("a tensor's range runs from its first element to its last, where that 
   CheckOneWarning(without_strides, "the trace has no strides");
 }
 
-TEST_CASE("ranges cover all that an operator may touch") {
+TEST_CASE("ranges cover all that an operator may touch", "[trace]") {
   const Argument low = Strided(0, 2, "[2]", "[1]");
   const Argument high = Strided(2, 2, "[2]", "[1]");
   CHECK(RangesOf({1, "copy_", "copy_(Tensor(a!) x, Tensor y) -> Tensor", {low, high}, {low}}) ==
@@ -83,7 +84,7 @@ TEST_CASE("ranges cover all that an operator may touch") {
         Accesses{{0, Use::kWrite}});
 }
 
-TEST_CASE("steps follow the profiler's labels, on every thread") {
+TEST_CASE("steps follow the profiler's labels, on every thread", "[trace]") {
   const Trace trace = ImportText(TraceText({Bare(1),
                                             Bare(3),
                                             Bare(4, "f", 2),
@@ -97,7 +98,7 @@ TEST_CASE("steps follow the profiler's labels, on every thread") {
   CHECK(StepsOf(trace) == Steps{kNone, 4, 4, 4, 5, kNone});
 }
 
-TEST_CASE("without those labels, optimizers end steps") {
+TEST_CASE("without those labels, optimizers end steps", "[trace]") {
   const auto optimizer = [](int id) { return Node{.id = id, .name = "Optimizer.step#SGD.step"}; };
   // The first step has two optimizers in a row, and the second has one within another.
   const Trace trace =
@@ -108,7 +109,7 @@ TEST_CASE("without those labels, optimizers end steps") {
   CHECK(StepsOf(ImportFile(ExampleTrace("mlp_adam"))) == Steps(84, 1));
 }
 
-TEST_CASE("operators that hand a value to the host are marked") {
+TEST_CASE("operators that hand a value to the host are marked", "[trace]") {
   for (const char* name : {"aten::item", "aten::_local_scalar_dense", "aten::is_nonzero"}) {
     const Trace trace = ImportText(TraceText({Bare(1, name), Bare(2, "aten::nonzero")}));
     CHECK(trace.instructions.at(0).host_wait);
@@ -116,7 +117,7 @@ TEST_CASE("operators that hand a value to the host are marked") {
   }
 }
 
-TEST_CASE("a collective has the group that a label within it names") {
+TEST_CASE("a collective has the group that a label within it names", "[trace]") {
   const Node named = {.id = 2,
                       .name = "record_param_comms",
                       .inputs = {{"33", "Int"}, {R"(["7","tensor"])", "Tuple[String,String]"}}};
@@ -129,7 +130,7 @@ TEST_CASE("a collective has the group that a label within it names") {
   CHECK(newer.names.at(newer.instructions.at(0).group) == "8");
 }
 
-TEST_CASE("supplements are kept on request, once each") {
+TEST_CASE("supplements are kept on request, once each", "[trace]") {
   const Argument indices = {R"([99,2,0,2,8,"cpu"])", "Tensor(long int)", "[2]", "[1]"};
   const Argument undefined = {R"([99,0,0,0,0,""])", "Tensor(nullptr (uninitialized))"};
   Node node = {1,

@@ -68,7 +68,7 @@ Argument Sparse(int id, const std::string& shape = "[4,4]") {
   return {"[" + std::to_string(id) + R"(,0,0,0,0,""])", "Tensor(float)", shape, "[0,0]"};
 }
 
-TEST_CASE("a recorded trace gives the operands and dependencies of its source code") {
+TEST_CASE("a recorded trace gives the operands and dependencies of its source code", "[trace]") {
   // c = a + b; v = c.view(16); s = v.narrow(0, 0, 8); d = c * b; s.relu_(); mm(c, a, out=e);
   // f = -b; a.add_(f); t = e.t(); g = t + d
   const Trace trace = ImportFile(EAGERVM_SOURCE_ROOT "/docs/examples/traces/tiny_views.et.json.gz");
@@ -85,7 +85,7 @@ TEST_CASE("a recorded trace gives the operands and dependencies of its source co
   CHECK(CountsOf(trace) == Counts{10, 7, 5, 0});
 }
 
-TEST_CASE("instructions are the outermost operators of all threads, in order of id") {
+TEST_CASE("instructions are the outermost operators of all threads, in order of id", "[trace]") {
   const Trace trace = Import({Call(3, "inner"),
                               Call(4, "other thread", 2),
                               Call(5, "inner"),
@@ -95,7 +95,7 @@ TEST_CASE("instructions are the outermost operators of all threads, in order of 
   CHECK(Names(trace) == Strings{"outer", "other thread", "last"});
 }
 
-TEST_CASE("a collective is or encloses a c10d operator of its own thread") {
+TEST_CASE("a collective is or encloses a c10d operator of its own thread", "[trace]") {
   const Trace trace = Import({Call(3, "c10d::allreduce_"), Call(2, "middle"), Call(1, "wrapper"),
                               Call(5, "c10d::send", 2), Call(4, "bystander"), Call(6, "after", 2)});
   REQUIRE(Names(trace) == Strings{"wrapper", "bystander", "c10d::send", "after"});
@@ -105,7 +105,7 @@ TEST_CASE("a collective is or encloses a c10d operator of its own thread") {
   CHECK(collective == std::vector<bool>{true, false, true, false});
 }
 
-TEST_CASE("a storage is as large as its farthest use, until its address is reused") {
+TEST_CASE("a storage is as large as its farthest use, until its address is reused", "[trace]") {
   const Argument tail = {R"([99,1,10,2,8,"cpu"])", "Tensor(double)"};
   const Argument overflowing = {R"([99,3,-1,2,8,"cpu"])", "Tensor(double)"};
   const Trace trace = Import({{1, "f", "f(Tensor x, Tensor y) -> ()", {Tensor(1), tail}},
@@ -115,7 +115,7 @@ TEST_CASE("a storage is as large as its farthest use, until its address is reuse
   CHECK(trace.storage_bytes == std::vector<uint64_t>{96, 28, 12, UINT64_MAX});
 }
 
-TEST_CASE("tensors are found at any depth, and only under a tensor type") {
+TEST_CASE("tensors are found at any depth, and only under a tensor type", "[trace]") {
   const Argument nested = List({List({Tensor(1), Tensor(2)}), List({Tensor(3)})});
   CHECK(OperandsOf("f", "Tensor[][] x", {nested}) == "abc>");
   CHECK(OperandsOf("f", "Any x", {{Tensor(1).value, "Tuple[Int,Int,Int,Int,Int,String]"}}) == ">");
@@ -124,7 +124,7 @@ TEST_CASE("tensors are found at any depth, and only under a tensor type") {
   CHECK(OperandsOf("f", "Tensor x, Tensor y", {Tensor(1), Tensor(1)}) == "a>");
 }
 
-TEST_CASE("the schema and the name say which arguments are mutated") {
+TEST_CASE("the schema and the name say which arguments are mutated", "[trace]") {
   const std::vector<Argument> two = {Tensor(1), Tensor(2)};
   CHECK(OperandsOf("f", "Tensor self, *, Tensor(a!) out", two) == "a>b");
   CHECK(OperandsOf("f", "Tensor(a!)[] self, Tensor(b!)? x=None", two) == ">ab");
@@ -139,7 +139,7 @@ TEST_CASE("the schema and the name say which arguments are mutated") {
         Strings{">ab"});
 }
 
-TEST_CASE("running statistics are mutated only in training") {
+TEST_CASE("running statistics are mutated only in training", "[trace]") {
   const std::string flag = GENERATE("training", "use_input_stats");
   const auto norm = [&](const std::string& name, const std::string& value) {
     return OperandsOf(name, "Tensor x, Tensor? running_mean, Tensor? running_var, bool " + flag,
@@ -152,14 +152,14 @@ TEST_CASE("running statistics are mutated only in training") {
   }
 }
 
-TEST_CASE("views and changes of description have no operands") {
+TEST_CASE("views and changes of description have no operands", "[trace]") {
   CHECK(OperandsOf("aten::reshape", "Tensor(a) self", {Tensor(1)}, {Tensor(1)}) == ">");
   CHECK(OperandsOf("aten::reshape", "Tensor(a) self", {Tensor(1)}, {Tensor(2)}) == "a>b");
   CHECK(OperandsOf("aten::t_", "Tensor(a!) self", {Tensor(1)}, {Tensor(1)}) == ">");
   CHECK(OperandsOf("aten::item", "Tensor self", {Tensor(1)}, {{"1.5", "Double"}}) == "a>");
 }
 
-TEST_CASE("a fresh output starts a new storage at a reused address, in either layout") {
+TEST_CASE("a fresh output starts a new storage at a reused address, in either layout", "[trace]") {
   const std::vector<Node> nodes = {Neg(1, Tensor(1), Tensor(2)), Neg(2, Tensor(1), Tensor(2)),
                                    Neg(3, Tensor(2), Tensor(1))};
   const TempFile file(GENERATE(false, true) ? FlatTraceText(nodes) : TraceText(nodes));
@@ -168,7 +168,7 @@ TEST_CASE("a fresh output starts a new storage at a reused address, in either la
   CHECK(CountsOf(trace) == Counts{3, 4, 2, 0});
 }
 
-TEST_CASE("a fresh output is overwritten, and a mutated argument is written") {
+TEST_CASE("a fresh output is overwritten, and a mutated argument is written", "[trace]") {
   const Trace trace = Import(
       {{1, "f", "f(Tensor(a!) x, Tensor y) -> Tensor", {Tensor(1), Tensor(2)}, {Tensor(3)}}});
   CHECK(trace.instructions.at(0).accesses ==
@@ -176,7 +176,7 @@ TEST_CASE("a fresh output is overwritten, and a mutated argument is written") {
             {1, trace::Use::kRead}, {0, trace::Use::kWrite}, {2, trace::Use::kOverwrite}});
 }
 
-TEST_CASE("a sparse tensor is known by its own id") {
+TEST_CASE("a sparse tensor is known by its own id", "[trace]") {
   // The last instruction's output has the id of a tensor that has been freed.
   const Trace chain = Import({Neg(1, Tensor(1), Sparse(1)), Neg(2, Sparse(1), Sparse(7)),
                               Neg(3, Sparse(7), Tensor(2)), Neg(4, Tensor(2), Sparse(1))});
@@ -186,7 +186,7 @@ TEST_CASE("a sparse tensor is known by its own id") {
         "a>");
 }
 
-TEST_CASE("the values of a sparse tensor are that tensor") {
+TEST_CASE("the values of a sparse tensor are that tensor", "[trace]") {
   const Trace trace = Import(
       {Neg(1, Tensor(1), Sparse(7)),
        {2, "aten::_values", "aten::_values(Tensor(a) self) -> Tensor(a)", {Sparse(7)}, {Tensor(2)}},
@@ -195,7 +195,7 @@ TEST_CASE("the values of a sparse tensor are that tensor") {
   CHECK(Operands(trace) == Strings{"a>b", ">", ">b", "b>c"});
 }
 
-TEST_CASE("an operator whose list of tensors was cut is ordered with all others") {
+TEST_CASE("an operator whose list of tensors was cut is ordered with all others", "[trace]") {
   const auto around = [](int length, const std::string& schema, bool returns_list = false) {
     std::vector<Argument> list;
     list.reserve(length);
@@ -214,7 +214,7 @@ TEST_CASE("an operator whose list of tensors was cut is ordered with all others"
   }
 }
 
-TEST_CASE("a doubtful import is reported") {
+TEST_CASE("a doubtful import is reported", "[trace]") {
   const auto warning = [](const std::vector<Node>& nodes) {
     const Trace trace = Import(nodes);
     REQUIRE(trace.warnings.size() == 1);

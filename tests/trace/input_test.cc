@@ -40,7 +40,7 @@ Trace CheckChain(const std::string& content, size_t length, const std::string& w
   return *std::move(trace);
 }
 
-TEST_CASE("spelling and compression change nothing") {
+TEST_CASE("spelling and compression change nothing", "[trace]") {
   // Long enough to span several blocks.
   const std::string text = TraceText(Chain(1000));
   CheckChain(text, 1000);
@@ -58,13 +58,13 @@ TEST_CASE("spelling and compression change nothing") {
   CheckChain(Gzip(text.substr(0, 999)) + Gzip(text.substr(999)) + std::string(9, '\0'), 1000);
 }
 
-TEST_CASE("a whole number may be written with a point") {
+TEST_CASE("a whole number may be written with a point", "[trace]") {
   const std::string text = ReplaceAll(TraceText(Chain(2)), R"("id": 2)", R"("id": 2.0)");
   CheckChain(ReplaceAll(ReplaceAll(text, "1}", "1.0}"), ",2,", ",2.0,"), 2);
   CheckRefused(ReplaceAll(text, "2.0", "2.5"), R"("id" is missing or is not a whole number)");
 }
 
-TEST_CASE("keys may come in any order") {
+TEST_CASE("keys may come in any order", "[trace]") {
   const char* sorted = R"json({"nodes": [{
       "attrs": [{"value": "f(Tensor x) -> Tensor", "name": "op_schema"},
                 {"value": 1, "name": "tid"}],
@@ -76,7 +76,7 @@ TEST_CASE("keys may come in any order") {
   CheckChain(sorted, 1);
 }
 
-TEST_CASE("UTF-16 is read, with characters split between blocks") {
+TEST_CASE("UTF-16 is read, with characters split between blocks", "[trace]") {
   // The 100,000 pairs cross a block's end; the padding moves that end to the middle of one.
   const std::string ascii = std::string(GENERATE(0, 1), ' ') + TraceText(Chain(1, "@"));
   std::u16string wide_name = u"é层";
@@ -91,7 +91,7 @@ TEST_CASE("UTF-16 is read, with characters split between blocks") {
   CHECK(same);
 }
 
-TEST_CASE("a name written without escapes is repaired") {
+TEST_CASE("a name written without escapes is repaired", "[trace]") {
   const std::string name =
       GENERATE(R"(layer "one")", R"(5" tall)", R"(")", R"("a", "b")", R"(a"}b)", R"(open {"a)",
                R"({"a": "x", "id": "y"})", R"(C:\dir\)", "tab\there", "two\nlines", "\n",
@@ -103,7 +103,7 @@ TEST_CASE("a name written without escapes is repaired") {
   CHECK(CheckChain(text, length, ":3: repaired a name").names == std::vector{name});
 }
 
-TEST_CASE("a name with an open brace does not run on into a later node") {
+TEST_CASE("a name with an open brace does not run on into a later node", "[trace]") {
   std::vector<Node> nodes = Chain(2);
   nodes[0].name = "open {\n";
   nodes[1].name = "close }";
@@ -111,7 +111,7 @@ TEST_CASE("a name with an open brace does not run on into a later node") {
   CHECK(CheckChain(text, 2, "repaired a name").names == Strings{"open {\n", "close }"});
 }
 
-TEST_CASE("commas between nodes and bytes that are not UTF-8 are repaired") {
+TEST_CASE("commas between nodes and bytes that are not UTF-8 are repaired", "[trace]") {
   const std::string text = TraceText(Chain(3));
   CheckChain(ReplaceAll(text, "]},\n{", "]}\n{"), 3, ":6: supplied a missing comma (2 times)");
   CheckChain(ReplaceAll(text, "]},\n{", "]}, ,\n{"), 3, ":6: ignored an extra comma (2 times)");
@@ -120,7 +120,7 @@ TEST_CASE("commas between nodes and bytes that are not UTF-8 are repaired") {
   CHECK(CheckChain(TraceText(Chain(1, "caf\xe9")), 1, "not UTF-8").names.at(0) == "caf\ufffd");
 }
 
-TEST_CASE("a file cut at any byte keeps every complete node") {
+TEST_CASE("a file cut at any byte keeps every complete node", "[trace]") {
   const std::string text = TraceText(Chain(3, "é\\u00e9"));
   size_t complete = 0;
   for (size_t size = 1; size + 1 < text.size(); ++size) {
@@ -136,7 +136,7 @@ TEST_CASE("a file cut at any byte keeps every complete node") {
   CHECK(complete == 3);
 }
 
-TEST_CASE("gzip data may stop early but may not be corrupt") {
+TEST_CASE("gzip data may stop early but may not be corrupt", "[trace]") {
   std::string gzip = Gzip(TraceText(Chain(1000)));
   CheckChain(gzip.substr(0, gzip.size() - 4), 1000, "checksum was not verified");
   const absl::StatusOr<Trace> half = Read(gzip.substr(0, gzip.size() / 2));
@@ -148,7 +148,7 @@ TEST_CASE("gzip data may stop early but may not be corrupt") {
   CheckRefused(gzip, "the gzip data is corrupt");
 }
 
-TEST_CASE("other faults name their line and cause") {
+TEST_CASE("other faults name their line and cause", "[trace]") {
   const std::string text = TraceText(Chain(1000));
   const auto refused = [&](const char* from, const char* to, const char* cause) {
     CheckRefused(ReplaceAll(text, from, to), cause);
@@ -165,7 +165,7 @@ TEST_CASE("other faults name their line and cause") {
   refused("\"finish_ts\": 2", "\"nodes\": []", "\"nodes\" appears twice");
 }
 
-TEST_CASE("a foreign file is refused by its kind") {
+TEST_CASE("a foreign file is refused by its kind", "[trace]") {
   CheckRefused("", "the file is empty");
   CheckRefused(Gzip("\xef\xbb\xbf \n"), "the file is empty");
   CheckRefused("a,b\n1,2\n", "not a JSON object");
@@ -183,13 +183,13 @@ TEST_CASE("a foreign file is refused by its kind") {
   CHECK(Contains(trace::ReadTrace(EAGERVM_SOURCE_ROOT).status().ToString(), "a directory"));
 }
 
-TEST_CASE("a newer schema is refused by name, wherever the key is") {
+TEST_CASE("a newer schema is refused by name, wherever the key is", "[trace]") {
   CheckRefused(ReplaceAll(TraceText(Chain(1)), "1.1.1", "1.10.0"),
                "'1.10.0-chakra.0.0.4' is newer");
   CheckRefused(R"({"nodes": [{"new": 1}], "schema": "2.0"})", "'2.0' is newer");
 }
 
-TEST_CASE("input past a limit is refused") {
+TEST_CASE("input past a limit is refused", "[trace]") {
   const std::string text = TraceText(Chain(1000));
   const auto with = [&](const std::string& value) {
     return ReplaceAll(text, "\"id\": 2,", "\"id\": 2, \"x\": " + value + ",");
@@ -210,7 +210,7 @@ TEST_CASE("input past a limit is refused") {
   CheckRefused("{\"x\": " + std::string(1 << 20, '['), "deeper than the limit of 64");
 }
 
-TEST_CASE("progress rises to the size of the file") {
+TEST_CASE("progress rises to the size of the file", "[trace]") {
   const std::string text = TraceText(Chain(2000));
   std::vector<uint64_t> reports;
   const auto record = [&](uint64_t done, uint64_t total) {
@@ -223,7 +223,7 @@ TEST_CASE("progress rises to the size of the file") {
   CHECK(reports.back() == text.size());
 }
 
-TEST_CASE("names stay text") {
+TEST_CASE("names stay text", "[trace]") {
   CHECK(trace::Printable("é\x1b[2J\n\xc2\x9b\xff") == R"(é\x1b[2J\x0a\xc2\x9b\xff)");
   const std::string reversal = {'\xe2', '\x80', '\xae'};
   CHECK(trace::Printable("a" + reversal + "…") == R"(a\xe2\x80\xae…)");

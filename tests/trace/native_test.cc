@@ -43,7 +43,7 @@ std::string FlagsOf(const Instruction& i) {
 }
 
 // Files of version 1 must stay readable, so neither that file nor these values may change.
-TEST_CASE("every key of version 1 is read, before and after a round trip") {
+TEST_CASE("every key of version 1 is read, before and after a round trip", "[trace]") {
   Trace trace = ImportFile(kVersion1);
   if (GENERATE(false, true)) trace = ImportText(NativeText(trace));
   CHECK(trace.format == "eagervm-trace, version 1");
@@ -122,7 +122,7 @@ TEST_CASE("every key of version 1 is read, before and after a round trip") {
   CHECK(trace.counters[0].value == 8192);
 }
 
-TEST_CASE("a PyTorch trace that is written and read again is the same") {
+TEST_CASE("a PyTorch trace that is written and read again is the same", "[trace]") {
   const std::string name = GENERATE("cnn_sgd", "kv_decode", "ddp_rank1", "quoted_name");
   const Trace before =
       ImportFile(ExampleTrace(name),
@@ -143,7 +143,7 @@ TEST_CASE("a PyTorch trace that is written and read again is the same") {
   CHECK((NativeText(*after) == NativeText(before)));
 }
 
-TEST_CASE("the spelling of a native trace changes nothing") {
+TEST_CASE("the spelling of a native trace changes nothing", "[trace]") {
   const std::string text = ReadText(kVersion1);
   const std::string expected = NativeText(ImportText(text));
   Strings spellings = Spellings(text);
@@ -167,13 +167,13 @@ TEST_CASE("the spelling of a native trace changes nothing") {
   }
 }
 
-TEST_CASE("an instruction's accesses do not depend on the order of its keys") {
+TEST_CASE("an instruction's accesses do not depend on the order of its keys", "[trace]") {
   const Trace trace = ImportText(WithHeader(R"({"writes": ["b"], "op": "f", "reads": ["a"]})"));
   CHECK(trace.storage_names == Strings{"a", "b"});
   CHECK(trace.instructions.at(0).accesses == Accesses{{0, Use::kRead}, {1, Use::kWrite}});
 }
 
-TEST_CASE("names and supplements are kept once, and times make no duration") {
+TEST_CASE("names and supplements are kept once, and times make no duration", "[trace]") {
   const std::string line = R"({"op": "层😀", "start_us": 1, "end_us": 2, "attributes": {"k": 1}})"
                            "\n";
   const Trace trace = ImportText(WithHeader(line + ReplaceAll(line, "1}", "1.0}") + line));
@@ -183,7 +183,7 @@ TEST_CASE("names and supplements are kept once, and times make no duration") {
   CHECK(!trace.instructions[0].duration_us);
 }
 
-TEST_CASE("many objects keep their names, across blocks of the file") {
+TEST_CASE("many objects keep their names, across blocks of the file", "[trace]") {
   constexpr size_t kLength = 10000;
   std::string text = WithHeader("");
   for (size_t i = 0; i < kLength; ++i) {
@@ -200,7 +200,7 @@ TEST_CASE("many objects keep their names, across blocks of the file") {
   CheckRefused(text + "{}\n", ":10002: \"op\" is missing");
 }
 
-TEST_CASE("a native trace cut at any byte opens up to its last whole line") {
+TEST_CASE("a native trace cut at any byte opens up to its last whole line", "[trace]") {
   const std::string header = WithHeader("");
   const std::string line =
       R"({"op": "é\u00e9", "reads": [{"object": 1}], "brief": true, "end_us": -1.5e+1})";
@@ -224,7 +224,7 @@ TEST_CASE("a native trace cut at any byte opens up to its last whole line") {
   CheckOneWarning(ImportText(header), "holds no instructions");
 }
 
-TEST_CASE("a compressed native trace that is cut short opens with a warning") {
+TEST_CASE("a compressed native trace that is cut short opens with a warning", "[trace]") {
   std::string text = WithHeader("");
   for (int i = 0; i < 1000; ++i) text += R"({"op": ")" + std::to_string(i) + "\"}\n";
   const std::string gzip = Gzip(text);
@@ -237,7 +237,7 @@ TEST_CASE("a compressed native trace that is cut short opens with a warning") {
   CHECK(all.instructions.size() == 1000);
 }
 
-TEST_CASE("a fault in the header is named") {
+TEST_CASE("a fault in the header is named", "[trace]") {
   CheckRefused("\n{\"op\": \"f\"}\n", ":2: the header is missing");
   CheckRefused(R"({"object": "x", "bytes": 1})", ":1: the header is missing");
   CheckRefused(R"({"format": "other", "version": 2})", ":1: \"format\" is 'other'");
@@ -250,7 +250,7 @@ TEST_CASE("a fault in the header is named") {
   CheckRefused("{\n\"format\": \"eagervm-trace\",\n\"version\": 1\n}\n", "must be on one line");
 }
 
-TEST_CASE("a fault in a record names its line and cause") {
+TEST_CASE("a fault in a record names its line and cause", "[trace]") {
   const auto refused = [](const std::string& line, const std::string& cause) {
     CheckRefused(WithHeader("\r\n" + line + "\n{\"op\": \"last\"}\n"), ":3: " + cause);
   };
@@ -294,7 +294,7 @@ TEST_CASE("a fault in a record names its line and cause") {
   CheckRefused(WithHeader(R"({"op" "f")"), ":2: expected ':'");
 }
 
-TEST_CASE("a native trace past a limit is refused") {
+TEST_CASE("a native trace past a limit is refused", "[trace]") {
   const auto with = [](const std::string& value) {
     return WithHeader(R"({"op": "f", "x": )" + value + "}\n");
   };
@@ -320,7 +320,7 @@ TEST_CASE("a native trace past a limit is refused") {
   CheckRefused(three, ":4: the trace has more records than the limit of 2", {.max_records = 2});
 }
 
-TEST_CASE("whatever is written can be read") {
+TEST_CASE("whatever is written can be read", "[trace]") {
   Trace trace;
   trace.instructions.resize(1);
   SECTION("a long line, of the text that compresses best") {
@@ -345,7 +345,7 @@ TEST_CASE("whatever is written can be read") {
   }
 }
 
-TEST_CASE("gzip data that is on course to expand too much is refused early") {
+TEST_CASE("gzip data that is on course to expand too much is refused early", "[trace]") {
   constexpr uint64_t kGrace = 4 << 20;
   const std::string block = Repeated("{\"op\": \"" + std::string(1000, 'f') + "\"}\n", 1024);
   const trace::Limits limits = {.expansion_grace_bytes = kGrace};

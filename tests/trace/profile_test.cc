@@ -70,7 +70,7 @@ Durations DurationsOf(const Trace& trace) {
   return durations;
 }
 
-TEST_CASE("recorded traces have the durations of their profiles") {
+TEST_CASE("recorded traces have the durations of their profiles", "[trace]") {
   struct Expected {
     const char* name;
     Counts counts;
@@ -110,7 +110,7 @@ TEST_CASE("recorded traces have the durations of their profiles") {
   }
 }
 
-TEST_CASE("an event must have the instruction's name and record function id") {
+TEST_CASE("an event must have the instruction's name and record function id", "[trace]") {
   const Trace trace =
       Timed(Operators({"f", "f", "g", "h"}),
             ProfileText({HostEvent("f", 20, 0, 2.125), HostEvent("f", 10, 5, 1),
@@ -122,7 +122,8 @@ TEST_CASE("an event must have the instruction's name and record function id") {
                   "no duration for 2 of 4 instructions, which match no event; the first is 'g'");
 }
 
-TEST_CASE("without ids, nodes and events of a name match in order if their counts are equal") {
+TEST_CASE("without ids, nodes and events of a name match in order if their counts are equal",
+          "[trace]") {
   std::vector<Node> nodes = Operators({"f", "g", "f", "h"});
   nodes.insert(nodes.begin() + 1, {21, "f", "f() -> ()"});  // Within g.
   nodes.push_back({.id = 5, .name = "g"});                  // A label.
@@ -135,7 +136,7 @@ TEST_CASE("without ids, nodes and events of a name match in order if their count
   CheckOneWarning(trace, "no duration for 1 of 4");
 }
 
-TEST_CASE("an instruction lasts as long as the device work that it launches") {
+TEST_CASE("an instruction lasts as long as the device work that it launches", "[trace]") {
   const Trace trace = Timed(
       Operators({"launches", "view", "queries"}),
       ProfileText({HostEvent("launches", 10, 100, 50), HostEvent("view", 20, 200, 3),
@@ -156,7 +157,8 @@ TEST_CASE("an instruction lasts as long as the device work that it launches") {
   CHECK(trace.warnings.empty());
 }
 
-TEST_CASE("a gloo collective lasts as long as the workers' events up to the next collective") {
+TEST_CASE("a gloo collective lasts as long as the workers' events up to the next collective",
+          "[trace]") {
   const Trace trace =
       Timed(Operators({"c10d::a", "f", "c10d::b", "c10d::c"}),
             ProfileText({HostEvent("c10d::a", 10, 0, 1), HostEvent("f", 20, 2, 2),
@@ -166,7 +168,7 @@ TEST_CASE("a gloo collective lasts as long as the workers' events up to the next
   CHECK(DurationsOf(trace) == Durations{300, 2, 3, 400});
 }
 
-TEST_CASE("a profile from another run is flagged") {
+TEST_CASE("a profile from another run is flagged", "[trace]") {
   const auto first_warning = [](const Trace& trace) {
     return trace.warnings.empty() ? "" : trace.warnings[0];
   };
@@ -197,7 +199,7 @@ TEST_CASE("a profile from another run is flagged") {
   CHECK(device_only.unattributed_device_us == 5);
 }
 
-TEST_CASE("the spelling of a profile changes nothing") {
+TEST_CASE("the spelling of a profile changes nothing", "[trace]") {
   const std::string text = ReadText(ExampleProfile("tiny_views"));
   const auto read = [](const std::string& profile) {
     const Trace trace =
@@ -213,7 +215,7 @@ TEST_CASE("the spelling of a profile changes nothing") {
   for (const std::string& spelling : spellings) CHECK(read(spelling) == expected);
 }
 
-TEST_CASE("a damaged profile is repaired with a warning") {
+TEST_CASE("a damaged profile is repaired with a warning", "[trace]") {
   const std::vector<Node> nodes = Operators({"f", "é"});
   const std::string text =
       ProfileText({HostEvent("f", 10, 0, 1), HostEvent("é", 20, 5, 2), HostEvent("g", 30, 9, 3)});
@@ -228,7 +230,7 @@ TEST_CASE("a damaged profile is repaired with a warning") {
   check(text.substr(0, text.size() - 20), "the file stops early; kept every complete event (2)");
 }
 
-TEST_CASE("a file in the wrong role, or a faulty profile, is refused by name") {
+TEST_CASE("a file in the wrong role, or a faulty profile, is refused by name", "[trace]") {
   const auto refused = [](const std::string& profile, const std::string& cause,
                           const trace::Limits& limits = {}) {
     const TempFile file(profile);

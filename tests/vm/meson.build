@@ -6,22 +6,16 @@ rig_dep = declare_dependency(
     dependencies: [test_dep, eagervm_dep]),
   dependencies: [test_dep, eagervm_dep])
 
-# See support/stream_conformance.h.
-stream_conformance_dep = declare_dependency(
-  link_whole: static_library('stream-conformance', '../support/stream_conformance.cc',
-    dependencies: [test_dep, eagervm_dep]),
-  dependencies: rig_dep)
-
 # See random_player.h. It needs no test framework.
 random_player_lib = static_library('random-player', 'random_player.cc', 'random_program.cc',
   include_directories: include_directories('..'),
   dependencies: [medium_dep, eagervm_dep, fmt_dep])
 
-# See random_runner.h.
-random_runner_dep = declare_dependency(
-  link_with: static_library('random-runner', 'random_runner.cc',
-    link_with: random_player_lib,
+# What each kind of stream is put through. See support/stream_conformance.h and random_runner.h.
+stream_suite_dep = declare_dependency(
+  link_whole: static_library('stream-suite', '../support/stream_conformance.cc', 'random_runner.cc',
     dependencies: [test_dep, eagervm_dep]),
+  link_with: random_player_lib,
   dependencies: rig_dep)
 
 vm_test = executable('vm_test',
@@ -30,7 +24,7 @@ vm_test = executable('vm_test',
   'look_ahead_test.cc', 'on_caller_test.cc', 'order_test.cc', 'pool_test.cc', 'random_test.cc',
   'recovery_test.cc', 'release_test.cc', 'schedule_random_test.cc', 'schedule_test.cc',
   'stopping_test.cc', 'wake_test.cc', 'watchdog_test.cc',
-  dependencies: [stream_conformance_dep, random_runner_dep, spdlog_dep])
+  dependencies: [stream_suite_dep, spdlog_dep])
 
 foreach tag : ['order', 'sequential', 'errors', 'bounds', 'threads', 'lifetimes', 'releases',
                'access', 'waits', 'stopping', 'device', 'conformance', 'random', 'look-ahead',

@@ -30,10 +30,9 @@ test('comm-mpi-tcp-lengths', comm_mpirun_tcp, args: ['2', comm_mpi_program, 'wro
 test('comm-mpi-tcp-cut', find_program('cut_test'), args: comm_mpi_program, timeout: 120)
 
 if build_tools
-  test('comm-mpi-processes',
-    executable('comm_mpi_process_test', 'process_test.cc',
-      cpp_args: ['-DEAGERVM_MPIRUN="@0@"'.format(comm_mpirun.full_path()),
-                 '-DEAGERVM_MPI_PROGRAM="@0@"'.format(comm_mpi_program.full_path())],
-      dependencies: [rig_dep, tool_test_dep]),
-    depends: comm_mpi_program, timeout: 300)
+  tools_test_parts += declare_dependency(
+    sources: files('process_test.cc'),
+    compile_args: ['-DEAGERVM_MPIRUN="@0@"'.format(comm_mpirun.full_path()),
+                   '-DEAGERVM_MPI_PROGRAM="@0@"'.format(comm_mpi_program.full_path())])
+  tools_test_runs += {'comm-mpi-processes': {'args': '[mpi]', 'depends': comm_mpi_program}}
 endif
