@@ -54,16 +54,15 @@ bench_mpi_dep = declare_dependency(
   link_with: static_library('eagervm-bench-mpi', build_mpi ? 'mpi/all_reduce.cc' : 'mpi/no_mpi.cc',
     dependencies: [pch_dep, build_mpi ? mpi_dep : eagervm_dep]))
 
-bench_tool_deps = [bench_core_dep, build_tensor ? training_dep : []]
+bench_cpu_dep = declare_dependency(
+  link_with: static_library('eagervm-bench-no-gpu', 'cuda/no_gpu.cc', dependencies: [pch_dep, eagervm_dep]),
+  dependencies: [bench_core_dep, build_tensor ? training_cpu_dep : []])
+bench_dep = bench_cpu_dep
 if build_cuda_kernels
   bench_dep = declare_dependency(
     link_with: [bench_gpu_lib, static_library('eagervm-bench-kernels', 'cuda/kernels.cu',
       cuda_args: nvcc_args)],
-    dependencies: [bench_tool_deps, cuda_dep])
-else
-  bench_dep = declare_dependency(
-    link_with: static_library('eagervm-bench-no-gpu', 'cuda/no_gpu.cc', dependencies: eagervm_dep),
-    dependencies: bench_tool_deps)
+    dependencies: [bench_core_dep, build_tensor ? training_dep : [], cuda_dep])
 endif
 
 bench_exe = executable('eagervm-bench', 'main.cc',

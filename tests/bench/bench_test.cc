@@ -26,7 +26,7 @@ Samples RunInOrder(Workload& workload, const Tasks& order) {
   return {1};
 }
 
-TEST_CASE("A workload rejects a task that is lost, repeated or run before its input") {
+TEST_CASE("A workload rejects a task that is lost, repeated or run before its input", "[bench]") {
   const Pattern pattern =
       GENERATE(kChain, kIndependent, kFan, kStencil, kRandom, kPingPong, kTraining);
   CAPTURE(pattern.name);
@@ -45,7 +45,8 @@ TEST_CASE("A workload rejects a task that is lost, repeated or run before its in
   CHECK_THROWS_AS(RunInOrder(workload, order), std::runtime_error);
 }
 
-TEST_CASE("A workload accepts independent tasks in any order, and checks their outputs") {
+TEST_CASE("A workload accepts independent tasks in any order, and checks their outputs",
+          "[bench]") {
   Workload workload(kIndependent, kVariables);
   uint64_t sum = 0;
   for (size_t i = kVariables; i-- > 0;) sum += workload.Run(workload.tasks()[i]);
@@ -54,7 +55,7 @@ TEST_CASE("A workload accepts independent tasks in any order, and checks their o
   CHECK_THROWS_AS(workload.VerifyOutputSum(sum + 1), std::runtime_error);
 }
 
-TEST_CASE("A wrong result is an error that names the benchmark, with exit status 1") {
+TEST_CASE("A wrong result is an error that names the benchmark, with exit status 1", "[bench]") {
   const Benchmark lossy = {"lossy", "ns", [](const Effort& effort) {
                              Workload workload(kChain, effort.tasks);
                              return RunInOrder(workload, {workload.tasks().front()});
@@ -66,14 +67,14 @@ TEST_CASE("A wrong result is an error that names the benchmark, with exit status
   CHECK_FALSE(Contains(out.str(), "lossy"));
 }
 
-TEST_CASE("A row gives the median and the interquartile range") {
+TEST_CASE("A row gives the median and the interquartile range", "[bench]") {
   const Benchmark known = {"known", "ns", [](const Effort&) { return Samples{900, 2, 8, 1}; }};
   std::ostringstream out, err;
   REQUIRE(RunCommand({known}, {.json = true}, out, err) == 0);
   CHECK(Contains(out.str(), R"("median":5,"spread":229.25,"samples":4)"));
 }
 
-TEST_CASE("The reason for a skipped row stays text in JSON") {
+TEST_CASE("The reason for a skipped row stays text in JSON", "[bench]") {
   const Benchmark odd = {"odd", "ns",
                          [](const Effort&) -> Samples { throw Unavailable("a \"b\""); }};
   std::ostringstream out, err;
@@ -81,7 +82,7 @@ TEST_CASE("The reason for a skipped row stays text in JSON") {
   CHECK(Contains(out.str(), R"("skipped":"a \"b\"")"));
 }
 
-TEST_CASE("A growth row tells linear memory from quadratic") {
+TEST_CASE("A growth row tells linear memory from quadratic", "[bench]") {
   const bool quadratic = GENERATE(false, true);
   const auto workload = [&](Device, size_t items, Meter& meter) {
     meter.Start();
@@ -100,7 +101,7 @@ TEST_CASE("A growth row tells linear memory from quadratic") {
   }
 }
 
-TEST_CASE("A busy process lasts as long as its owner") {
+TEST_CASE("A busy process lasts as long as its owner", "[bench]") {
   {
     const BusyProcess busy;
     CHECK(waitpid(-1, nullptr, WNOHANG) == 0);
@@ -108,7 +109,7 @@ TEST_CASE("A busy process lasts as long as its owner") {
   CHECK(waitpid(-1, nullptr, WNOHANG) == -1);
 }
 
-TEST_CASE("The shortest efficient task is found between two lengths, or not at all") {
+TEST_CASE("The shortest efficient task is found between two lengths, or not at all", "[bench]") {
   // With an overhead of 500 ns on each of two cores, a task of 2,000 ns is 80% of the time.
   const auto with_overhead = [](int rounds) {
     return Timing{2.0 * rounds, (2.0 * rounds + 500) / 2};
@@ -120,7 +121,7 @@ TEST_CASE("The shortest efficient task is found between two lengths, or not at a
   CHECK_FALSE(SearchMetg([](int rounds) { return Timing{2.0 * rounds, 2.0 * rounds}; }));
 }
 
-TEST_CASE("Results that cannot be written are an error") {
+TEST_CASE("Results that cannot be written are an error", "[bench]") {
   const Benchmark known = {"known", "ns", [](const Effort&) { return Samples{1}; }};
   std::ostream broken(nullptr);
   std::ostringstream err;

@@ -1,16 +1,22 @@
-test('bench',
-  executable('bench_test', 'bench_test.cc', 'tool_test.cc',
-    cpp_args: [
-      '-DEAGERVM_BENCH_EXE="@0@"'.format(bench_exe.full_path()),
-      bench_args,
-      test_ranks ? '-DEAGERVM_MPIRUN="@0@"'.format(mpirun) : [],
-      build_mpi ? [] : '-DEAGERVM_NO_MPI',
-      '-DEAGERVM_BENCH_VERSION="@0@"'.format(meson.project_version()),
-    ],
-    dependencies: [tool_test_dep, bench_dep],
-    link_language: 'cpp'),
-  depends: bench_exe,
-  timeout: 600)
+# Loading cuBLAS takes a tenth of a second, so the cases that start the tool many times have a copy
+# without it.
+bench_cpu_exe = executable('eagervm-bench-cpu',
+  objects: bench_exe.extract_all_objects(recursive: false),
+  dependencies: [bench_cpu_dep, bench_mpi_dep],
+  link_language: 'cpp')
+
+tools_test_parts += declare_dependency(
+  sources: files('bench_test.cc', 'tool_test.cc'),
+  compile_args: [
+    '-DEAGERVM_BENCH_EXE="@0@"'.format(bench_exe.full_path()),
+    '-DEAGERVM_BENCH_CPU_EXE="@0@"'.format(bench_cpu_exe.full_path()),
+    bench_args,
+    test_ranks ? '-DEAGERVM_MPIRUN="@0@"'.format(mpirun) : [],
+    build_mpi ? [] : '-DEAGERVM_NO_MPI',
+    '-DEAGERVM_BENCH_VERSION="@0@"'.format(meson.project_version()),
+  ],
+  dependencies: bench_cpu_dep)
+tools_test_runs += {'bench': {'args': '[bench]', 'depends': [bench_exe, bench_cpu_exe], 'timeout': 600}}
 
 if not python3.found()
   subdir_done()

@@ -19,7 +19,7 @@ namespace {
 using Strings = std::vector<std::string>;
 
 std::string Output(const Strings& arguments) {
-  const ToolResult result = RunTool(EAGERVM_BENCH_EXE, arguments);
+  const ToolResult result = RunTool(EAGERVM_BENCH_CPU_EXE, arguments);
   CAPTURE(result.err);
   REQUIRE(result.status == 0);
   CHECK(result.err.empty());
@@ -39,8 +39,9 @@ bool HasTwoCores() {
   return CPU_COUNT(&allowed) > 1;
 }
 
-void CheckOneLineError(const Strings& arguments, int status, const std::string& cause) {
-  const ToolResult result = RunTool(EAGERVM_BENCH_EXE, arguments);
+void CheckRefused(const Strings& arguments, int status, const std::string& cause,
+                  const char* tool = EAGERVM_BENCH_CPU_EXE) {
+  const ToolResult result = RunTool(tool, arguments);
   CAPTURE(arguments, result.err);
   CHECK(result.status == status);
   CHECK(result.out.empty());
@@ -48,7 +49,7 @@ void CheckOneLineError(const Strings& arguments, int status, const std::string& 
   CHECK(Contains(result.err, cause));
 }
 
-TEST_CASE("--list names each benchmark once, and has every family") {
+TEST_CASE("--list names each benchmark once, and has every family", "[bench]") {
   const Strings names = Lines(Output({"--list"}));
   const std::set<std::string> distinct(names.begin(), names.end());
   CHECK(distinct.size() == names.size());
@@ -85,7 +86,7 @@ TEST_CASE("--list names each benchmark once, and has every family") {
   }
 }
 
-TEST_CASE("--quick --json runs and verifies every listed benchmark") {
+TEST_CASE("--quick --json runs and verifies every listed benchmark", "[bench]") {
   simdjson::dom::parser parser;
   const simdjson::dom::object json = parser.parse(Output({"--quick", "--json"}));
   CHECK(bool(json["quick"]));
@@ -107,7 +108,7 @@ TEST_CASE("--quick --json runs and verifies every listed benchmark") {
   CHECK(names == Lines(Output({"--list"})));
 }
 
-TEST_CASE("On one core the rows that need two say so, and the others run") {
+TEST_CASE("On one core the rows that need two say so, and the others run", "[bench]") {
   const bench::Confinement one_core(1);
   for (const char* filter : {"metg/", "efficiency/", "core_to_core", "beside_busy/"}) {
     const Strings table = Lines(Output({"--quick", "--filter", filter}));
@@ -126,7 +127,7 @@ TEST_CASE("On one core the rows that need two say so, and the others run") {
   }
 }
 
-TEST_CASE("--list --json gives names and units without measuring") {
+TEST_CASE("--list --json gives names and units without measuring", "[bench]") {
   simdjson::dom::parser parser;
   const simdjson::dom::array rows =
       parser.parse(Output({"--list", "--json", "--filter", "backlog"}))["benchmarks"];
@@ -135,7 +136,7 @@ TEST_CASE("--list --json gives names and units without measuring") {
   CHECK(rows.at(0)["median"].error() == simdjson::NO_SUCH_FIELD);
 }
 
-TEST_CASE("--filter selects by any part of the name") {
+TEST_CASE("--filter selects by any part of the name", "[bench]") {
   const Strings names = {"throughput/fan/brief", "throughput/fan/workers", "throughput/fan/pool"};
   CHECK(Lines(Output({"--list", "--filter", "put/fan/"})) == names);
 
@@ -149,7 +150,7 @@ TEST_CASE("--filter selects by any part of the name") {
 }
 
 #ifdef EAGERVM_MPIRUN
-TEST_CASE("Under mpirun only the rows for MPI run, and rank 0 alone prints") {
+TEST_CASE("Under mpirun only the rows for MPI run, and rank 0 alone prints", "[bench]") {
   const ToolResult result = RunTool(EAGERVM_MPIRUN, {"3", EAGERVM_BENCH_EXE, "--quick", "--json"});
   CAPTURE(result.out, result.err);
   REQUIRE(result.status == 0);
@@ -171,7 +172,7 @@ TEST_CASE("Under mpirun only the rows for MPI run, and rank 0 alone prints") {
 #endif
 
 #ifdef EAGERVM_NO_MPI
-TEST_CASE("A build without MPI says so under a launcher") {
+TEST_CASE("A build without MPI says so under a launcher", "[bench]") {
   const ToolResult result = RunTool("/usr/bin/env", {"OMPI_COMM_WORLD_RANK=1", EAGERVM_BENCH_EXE});
   CHECK(result.status == 1);
   CHECK(Contains(result.err, "this build has no MPI"));
@@ -179,14 +180,14 @@ TEST_CASE("A build without MPI says so under a launcher") {
 #endif
 
 #ifdef EAGERVM_BENCH_TENSOR
-TEST_CASE("A program needs no more memory than its calls") {
+TEST_CASE("A program needs no more memory than its calls", "[bench]") {
   simdjson::dom::parser parser;
   const simdjson::dom::array rows =
       parser.parse(Output({"--quick", "--json", "--filter", "peak_over_eager"}))["benchmarks"];
   CHECK(double(rows.at(0)["median"]) <= 1);
 }
 
-TEST_CASE("--trace adds a row for the allocations of a trace") {
+TEST_CASE("--trace adds a row for the allocations of a trace", "[bench]") {
   // Three storages of 4096 bytes, two of which are live at a time.
   const auto neg = [](int id) {
     return Node{id,
@@ -204,44 +205,44 @@ TEST_CASE("--trace adds a row for the allocations of a trace") {
   CHECK(traced.status == 0);
   CHECK(ReadText(trace.path()) == TraceText({neg(1), neg(2)}));
 
-  CheckOneLineError({"--filter", "/trace/"}, 1, "'/trace/'");
-  CheckOneLineError({"--trace", "no such file"}, 2, "no such file");
+  CheckRefused({"--filter", "/trace/"}, 1, "'/trace/'");
+  CheckRefused({"--trace", "no such file"}, 2, "no such file");
   const TempFile damaged("not a trace");
-  CheckOneLineError({"--trace", damaged.path(), "--filter", "/trace/", "--json"}, 1,
-                    damaged.path());
+  CheckRefused({"--trace", damaged.path(), "--filter", "/trace/", "--json"}, 1, damaged.path());
 }
 #endif
 
-TEST_CASE("A filter that matches nothing is an error") {
-  CheckOneLineError({"--filter", "no such row"}, 1, "'no such row'");
-  CheckOneLineError({"--filter", "no such row", "--json"}, 1, "'no such row'");
-  CheckOneLineError({"--filter", "no such row", "--list"}, 1, "'no such row'");
+TEST_CASE("A filter that matches nothing is an error", "[bench]") {
+  CheckRefused({"--filter", "no such row"}, 1, "'no such row'");
+  CheckRefused({"--filter", "no such row", "--json"}, 1, "'no such row'");
+  CheckRefused({"--filter", "no such row", "--list"}, 1, "'no such row'");
 }
 
-TEST_CASE("A bad command line is a usage error") {
-  CheckOneLineError({"--fast"}, 2, "--fast");
-  CheckOneLineError({"--filter"}, 2, "--filter");
-  CheckOneLineError({"chain"}, 2, "chain");
+TEST_CASE("A bad command line is a usage error", "[bench]") {
+  CheckRefused({"--fast"}, 2, "--fast");
+  CheckRefused({"--filter"}, 2, "--filter");
+  CheckRefused({"chain"}, 2, "chain");
 }
 
-TEST_CASE("--device takes any CPU, and refuses what is no CPU or GPU") {
+TEST_CASE("The rows run on any CPU, and --device refuses what is no CPU or GPU", "[bench]") {
   CHECK(Output({"--device", "cpu:3", "--list"}) == Output({"--list"}));
   CHECK(Contains(Output({"--device", "cpu:3", "--quick", "--filter", "put/fan/"}), "ns/task"));
 #ifdef EAGERVM_BENCH_TENSOR
   CHECK(Contains(Output({"--device", "cpu:3", "--quick", "--filter", "tensor/"}), "ratio"));
-  CheckOneLineError({"--device", "cuda:0", "--trace", "."}, 2, "--trace");
+  CheckRefused({"--device", "cuda:0", "--trace", "."}, 2, "--trace");
 #endif
   for (const char* device : {"tpu:0", "cuda:", "cuda:-1", "CUDA", "0"}) {
-    CheckOneLineError({"--device", device}, 2, "--device");
+    CheckRefused({"--device", device}, 2, "--device");
   }
 }
 
-TEST_CASE("A missing GPU is an error, even for a list") {
-  CheckOneLineError({"--device", "cuda:9999"}, 1, "cuda:9999 cannot be used");
-  CheckOneLineError({"--device", "cuda:9999", "--list"}, 1, "cuda:9999 cannot be used");
+TEST_CASE("A missing GPU is an error, even for a list", "[bench]") {
+  CheckRefused({"--device", "cuda:9999"}, 1, "cuda:9999 cannot be used", EAGERVM_BENCH_EXE);
+  CheckRefused({"--device", "cuda:9999", "--list"}, 1, "cuda:9999 cannot be used",
+               EAGERVM_BENCH_EXE);
 }
 
-TEST_CASE("--version and --help succeed") {
+TEST_CASE("--version and --help succeed", "[bench]") {
   CHECK(Output({"--version"}) == "eagervm-bench " EAGERVM_BENCH_VERSION "\n");
   CHECK(Contains(Output({"--help"}), "--filter TEXT"));
 }

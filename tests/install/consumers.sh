@@ -9,8 +9,8 @@ run_example() {
 
 # use_library SOURCE PKG_CONFIG_NAME CMAKE_TARGET [CMAKE_COMPONENT]
 use_library() {
-  local flags text dir=$scratch/$2
-  mkdir "$dir"
+  local flags text dir=$scratch/consumer # All use one folder, so that CMake examines the compiler once.
+  mkdir -p "$dir"
   text=$(pkg-config --cflags "$2")
   read -ra flags <<<"$text"
   "${cxx[@]}" -std=c++20 -c "$1" "${flags[@]}" -o "$dir/example.o"

@@ -1,1 +1,4 @@
-test('models', find_program('run'), suite: 'models', timeout: 300)
+# Compiling the verifiers takes longer than their quick searches, except with tcc.
+tcc = find_program('tcc', required: false)
+test('models', find_program('run'), env: tcc.found() ? {'CC': tcc.full_path()} : {},
+  suite: 'models', timeout: 300)

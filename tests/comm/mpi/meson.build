@@ -32,7 +32,7 @@ test('comm-mpi-tcp-cut', find_program('cut_test'), args: comm_mpi_program, timeo
 if build_tools
   tools_test_parts += declare_dependency(
     sources: files('process_test.cc'),
-    compile_args: ['-DEAGERVM_MPIRUN="@0@"'.format(comm_mpirun.full_path()),
+    compile_args: ['-DEAGERVM_MPIRUN="@0@"'.format(mpirun),
                    '-DEAGERVM_MPI_PROGRAM="@0@"'.format(comm_mpi_program.full_path())])
   tools_test_runs += {'comm-mpi-processes': {'args': '[mpi]', 'depends': comm_mpi_program}}
 endif

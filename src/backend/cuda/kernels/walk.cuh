@@ -36,9 +36,10 @@ struct Walk {
   int64_t steps[kMaxRank][kOperands] = {};
 };
 
-// Each operand is broadcast to `shape`.
+// Each operand is broadcast to `shape`. A copy in each of the kernels' launchers would gain
+// nothing.
 template <class... View>
-Walk<sizeof...(View)> WalkOver(DimSpan shape, const View&... operands) {
+[[gnu::noinline]] Walk<sizeof...(View)> WalkOver(DimSpan shape, const View&... operands) {
   static_assert(sizeof...(View) <= internal::kMaxWalked);
   const TensorView* const views[] = {&operands...};
   const internal::MergedAxes axes(shape, views);
