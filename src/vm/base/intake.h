@@ -158,6 +158,9 @@ class Intake {
   }
   bool resting() const { return (tail_.load() & (kAsleep | kNapping)) != 0; }
   bool napping() const { return (tail_.load() & kNapping) != 0; }
+  // A number that changes at least once a nap, or 0 if the VM thread is not napping.
+  uint32_t nap() const { return napping() ? naps_.load() | 1 : 0; }
+  void CountNap() { naps_ += 2; }
   // During a nap, the instructions of this stream can wait too. 0 is for none.
   void set_patient_stream(uint16_t id) {
     if (patient_stream_.load() != id) patient_stream_.store(id);
@@ -244,6 +247,7 @@ class Intake {
   std::atomic<uint32_t> position_end_ = kRingBytes;
   std::atomic<uint32_t> count_end_;
   std::atomic<uint16_t> patient_stream_ = 0;
+  std::atomic<uint32_t> naps_ = 0;
 
   // Written by the VM thread.
   alignas(2 * kCacheLine) uint32_t head_ = kStamped;  // As a stamp, without the lines.

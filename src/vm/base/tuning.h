@@ -125,9 +125,6 @@ inline constexpr size_t kRingIds = 2048;
 // A dropped object is polled for one or two of these periods, in which a full window of tiny steps
 // finishes. A longer one would delay a release behind an earlier drop that is stuck.
 inline constexpr std::chrono::milliseconds kPollingOfDrops{1};
-// A caller that serves itself hands over the releases of this many batches at once. Each may come a
-// nap after the last, so more would delay a release by more than a few milliseconds.
-inline constexpr int kBatchesOfReleases = 16;
 
 // A list of waits that is longer than this is not searched one by one.
 inline constexpr size_t kFewWaits = 16;

@@ -21,12 +21,12 @@ const Waits& DroppedObjects::LastUses(uint32_t slot) {
   return last_uses_;
 }
 
-void DroppedObjects::Add(DropObject& drop, uint64_t order) {
+void DroppedObjects::Add(DropObject& drop, uint64_t order, bool all_idle) {
   const uint64_t bytes = drop.slot < bytes_.size() ? std::exchange(bytes_[drop.slot], 0) : 0;
-  const Waits& uses = LastUses(drop.slot);
-  if (uses.empty() && (bytes == 0 || drop.brief)) return Release(drop, order);
+  const bool unused = all_idle || LastUses(drop.slot).empty();
+  if (unused && (bytes == 0 || drop.brief)) return Release(drop, order);
   if (!drop.release) return FreeSlotLater(drop.slot);
-  AskForEvents(uses);
+  if (!unused) AskForEvents(last_uses_);
   if (bytes != 0) return Watch(drop, order, bytes);
   polled_.push_back({std::move(drop), order});
 }
@@ -36,7 +36,7 @@ void DroppedObjects::Release(DropObject& drop, uint64_t order) {
     releases_.RunHere(drop.release);
     ran_here_ = true;
   } else if (drop.release) {
-    due_.push_back({std::move(drop.release), order});
+    due_.emplace_back(std::move(drop.release), order);
   }
   if (!TryFreeSlot(drop.slot)) FreeSlotLater(drop.slot);
 }

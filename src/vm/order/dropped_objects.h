@@ -30,18 +30,16 @@ class DroppedObjects {
   // The instruction's bytes most likely belong to what it writes, and are free only after that
   // object's release.
   void NoteBytes(const Message& message);
-  void Add(DropObject& drop, uint64_t order);
+  void Add(DropObject& drop, uint64_t order, bool all_idle);
 
   // Each batch begins and ends with these. While the VM thread naps it is sure to come back, so the
-  // releases of a few small batches can go to their thread together.
+  // releases of one `nap` can go to their thread together. 0 is for no nap.
   void Poll(Waiter& clock) {
     if (any_polled()) PollOldest(clock);
   }
-  void EndBatch(bool napping) {
-    if (!due_.empty() && (!napping || ++batches_with_due_ == kBatchesOfReleases)) {
+  void EndBatch(uint32_t nap) {
+    if (!due_.empty() && (nap == 0 || std::exchange(last_nap_, nap) != nap || due_.size() >= kBatch))
       releases_.AddDue(due_);
-      batches_with_due_ = 0;
-    }
     if (std::exchange(ran_here_, false)) releases_.NoteRanHere();
     if (free_slots_.size() >= kSlotsAtOnce) objects_.Recycle(free_slots_);
   }
@@ -83,7 +81,7 @@ class DroppedObjects {
   Clock::time_point next_check_;  // Then those up to `old_order_` have been polled for too long.
   uint64_t old_order_ = 0;
   Vector<JobQueue::Job> due_;
-  int batches_with_due_ = 0;
+  uint32_t last_nap_ = 0;
   Vector<uint32_t> unreleased_slots_;  // Nobody waits for these, so they are swept now and then.
   size_t sweep_at_ = 0;
   Vector<uint32_t> free_slots_;

@@ -132,7 +132,7 @@ void Scheduler::BeginBatch(bool runs_user_code) {
 void Scheduler::EndBatch() {
   next_traced_ = 0;
   Publish();
-  dropped_.EndBatch(dropped_.any_due() && intake_.napping());
+  dropped_.EndBatch(dropped_.any_due() ? intake_.nap() : 0);
   intake_.FreePopped();
 }
 
@@ -168,20 +168,24 @@ int Scheduler::CountIfAllNeeded(const Target* awaited) const {
   if (std::ranges::any_of(messages, has_priority)) return 0;
   if (awaited == nullptr) return static_cast<int>(messages.size());
   if (!awaited->range.whole()) return 0;
-  absl::InlinedVector<uint32_t, 2 * kShortRun, RetryingAllocator<uint32_t>> needed = {
-      awaited->slot};
-  std::ranges::reverse(messages);
-  for (const Message* message : messages) {
-    if (message->kind == Kind::kRequest) continue;
-    bool is_needed = false;
-    message->ForEachOperand([&](Operand operand) {
-      is_needed = is_needed || (operand.writes() && std::find(needed.rbegin(), needed.rend(),
-                                                              operand.slot()) != needed.rend());
-    });
-    if (!is_needed && !message->brief()) return 0;
-    message->ForEachOperand([&](Operand operand) {
-      if (is_needed && operand.part == nullptr) needed.push_back(operand.slot());
-    });
+  std::array<uint32_t, 4 * kShortRun> needed;
+  uint32_t* first = needed.end();  // The latest come first, since they are the likeliest.
+  *--first = awaited->slot;
+  for (size_t i = messages.size(); i-- > 0;) {
+    const Message& message = *messages[i];
+    if (message.kind == Kind::kRequest) continue;
+    const absl::Span<const uint32_t> words = message.words();
+    const auto writes_needed = [&](uint32_t word) {
+      const Operand operand(word, nullptr);
+      return operand.writes() && std::find(first, needed.end(), operand.slot()) != needed.end();
+    };
+    if (std::ranges::none_of(words, writes_needed)) {
+      if (!message.brief()) return 0;
+      continue;
+    }
+    for (const uint32_t word : words) {
+      if ((word & Operand::kRanged) == 0 && first != needed.begin()) *--first = word & kSlotMask;
+    }
   }
   return static_cast<int>(messages.size());
 }
@@ -273,9 +277,10 @@ int Scheduler::TakeMessages(int most) { return Take<false>(most, 0, /*runs_user_
 bool Scheduler::CatchUp(bool runs_user_code) {
   const uint32_t end = intake_.end();
   if (intake_.overflowing()) return false;  // Such messages have no position to compare.
-  if (intake_.HasTaken(end) && idle_ && !dropped_.any_polled() && !dropped_.any_due() &&
-      !step_is_unrecorded_)
+  if (intake_.HasTaken(end) && idle_ && !dropped_.any_polled() && !step_is_unrecorded_) {
+    if (dropped_.any_due()) dropped_.EndBatch(intake_.nap());
     return true;
+  }
   while (Take<true>(kBatch, end, runs_user_code) == kBatch) continue;
   return intake_.HasTaken(end);
 }

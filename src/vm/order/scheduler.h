@@ -75,7 +75,7 @@ class Scheduler {
 
   void Serve(AddStream& request);
   void Serve(RemoveStream& request);
-  void Serve(DropObject& request) { dropped_.Add(request, order_); }
+  void Serve(DropObject& request) { dropped_.Add(request, order_, idle_); }
   void Serve(ReleaseAfterStream& request);
   void Serve(ReleaseAfterRange& request);
   void Serve(ClearError& request);

@@ -20,8 +20,12 @@ class JobQueue {
 
  public:
   struct Job {
+    Job() = default;
+    Job(absl::AnyInvocable<void()>&& function, uint64_t place, uint64_t held_bytes = 0)
+        : run(std::move(function)), order(place), bytes(held_bytes) {}
+
     absl::AnyInvocable<void()> run;
-    uint64_t order;
+    uint64_t order = 0;
     uint64_t bytes = 0;  // They count against the budget while it is due.
     std::optional<List<Waiting>::iterator> waited = {};
   };

@@ -196,6 +196,7 @@ Worker* WorkerGroup::BeginAsCaller(bool takes_over) {
 
 void WorkerGroup::RunAsCaller(Claimable& claimed) {
   caller_.running = &claimed;
+  if (!IsLeader(caller_)) caller_.until_sample = 0;  // Until it leads, each wait wakes a worker.
   RunAndTime(caller_, claimed, std::numeric_limits<int>::max());
 }
 

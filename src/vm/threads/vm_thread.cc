@@ -85,8 +85,10 @@ bool ThreadedDriver::YieldToCaller() {
   scheduler_mutex_.unlock();  // First, so that the caller finds it free.
   const bool naps = intake_.BeginRest(Intake::Rest::kNap, head);
   if (naps) {
-    for (uint64_t seen = before; !intake_.Park(kNap) && stand_ins_.load() != seen;)
+    for (uint64_t seen = before; !intake_.Park(kNap) && stand_ins_.load() != seen;) {
       seen = stand_ins_.load();
+      intake_.CountNap();
+    }
     intake_.EndRest();
     intake_.set_patient_stream(0);
   }
