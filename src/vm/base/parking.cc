@@ -31,6 +31,13 @@ void NoteYield(Clock::time_point start, Clock::time_point end) {
   }
 }
 
+void YieldIfItPays() {
+  const Clock::time_point now = Clock::now();
+  if (!YieldingPays(now)) return;
+  std::this_thread::yield();
+  NoteYield(now, Clock::now());
+}
+
 bool Parker::Park(Deadline deadline) {
   std::unique_lock lock(mutex_);
   if (State awake = kAwake; state_.compare_exchange_strong(awake, kParked)) {

@@ -29,6 +29,7 @@ inline void RelaxCore() {
 // costs a whole time slice, where a parked thread would be woken at once.
 bool YieldingPays(Clock::time_point now);
 void NoteYield(Clock::time_point start, Clock::time_point end);
+void YieldIfItPays();
 
 // Polls `ready` for about as long as parking would cost. Returns its last answer.
 template <class F, class Yield = void (*)()>

@@ -198,8 +198,12 @@ bool ThreadedDriver::StandIn(bool runs_user_code, absl::FunctionRef<void(Schedul
       if (!wakes && scheduler_.dropped().any_polled()) scheduler_.dropped().StopPolling();
     }
   }
+  const uint64_t waits = scheduler_.consecutive_short_waits();
+  const bool nap_is_overdue =
+      waits > short_waits_for_nap_ && waits % kShortWaitsForNap == 0 && !intake_.napping();
   scheduler_mutex_.unlock();
   if (wakes) intake_.Wake();
+  if (nap_is_overdue) YieldIfItPays();  // The VM thread is most likely waiting for this very core.
   return caught_up;
 }
 
