@@ -7,7 +7,7 @@ vm_sources = files(
   'order/dropped_objects.cc', 'order/explain.cc', 'order/hazards.cc', 'order/inferrer.cc', 'order/requests.cc',
   'order/schedule.cc', 'order/schedule_run.cc', 'order/scheduler.cc',
   'threads/blocking.cc', 'threads/driver.cc', 'threads/shutdown.cc', 'threads/simulator.cc',
-  'threads/threaded_driver.cc', 'threads/vm_thread.cc',
+  'threads/stand_in.cc', 'threads/threaded_driver.cc', 'threads/vm_thread.cc',
   'api/admission.cc', 'api/capture_scope.cc', 'api/engine.cc', 'api/inspection.cc',
   'api/objects.cc', 'api/schedules.cc', 'api/streams.cc', 'api/submit.cc', 'api/vm.cc',
   'api/waits.cc')

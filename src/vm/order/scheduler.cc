@@ -190,15 +190,15 @@ int Scheduler::CountIfAllNeeded(const Target* awaited) const {
   return static_cast<int>(messages.size());
 }
 
-int Scheduler::TakeOnWorker(Worker& worker, const WorkerGroup& group, Mutex& scheduler_mutex,
-                            int most) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+bool Scheduler::TakeOnWorker(Worker& worker, const WorkerGroup& group, Mutex& scheduler_mutex,
+                             int most, int& taken) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   BeginBatch(/*runs_user_code=*/true);
   std::shared_ptr<InlineWorker>& own = worker.inline_state;
   if (own == nullptr) (own = NewShared<InlineWorker>())->is_caller = group.IsCaller(worker);
   if (inline_worker_ != own) inline_worker_ = own;
   InlineWorker& self = *own;
   worker.running = nullptr;
-  int taken = 0;
+  taken = 0;
   for (Message* message = nullptr; taken < most && (message = intake_.Peek()) != nullptr; ++taken) {
     if (message->NeedsVmThread()) [[unlikely]] {
       taken = -1;
@@ -229,7 +229,8 @@ int Scheduler::TakeOnWorker(Worker& worker, const WorkerGroup& group, Mutex& sch
       if (locked) scheduler_mutex.unlock();
       if (Timeline* hold = self.Meet(nullptr)) holds_.Close(hold);
       own.reset();  // The scheduler may have yet to look at it.
-      return -1;
+      taken = -1;
+      return false;
     }
     step_is_unrecorded_ = false;
     on_worker_.Add();
@@ -238,8 +239,7 @@ int Scheduler::TakeOnWorker(Worker& worker, const WorkerGroup& group, Mutex& sch
   // Short waits are served faster by their caller, for whom the VM thread must nap.
   const bool should_nap = consecutive_short_waits_ >= kShortWaitsForNap && !intake_.napping();
   if (NeedsVmThread() || should_nap) taken = -1;
-  scheduler_mutex.unlock();
-  return taken;
+  return true;
 }
 
 // A hold stands for the step's use of its operands, and an entry that only waits for the hold keeps

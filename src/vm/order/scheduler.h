@@ -56,9 +56,10 @@ class Scheduler {
   // writers of `awaited`, or for everything if that is null, depends on each of their steps.
   // Otherwise 0.
   int CountIfAllNeeded(const Target* awaited) const;
-  // Takes up to `most` messages, and returns how many. The worker holds `scheduler_mutex` at the
-  // call, and no longer on return. -1 means that it must leave the rest to the VM thread.
-  int TakeOnWorker(Worker& worker, const WorkerGroup& group, Mutex& scheduler_mutex, int most);
+  // Takes up to `most` messages. `taken` is how many, or -1 if it must leave the rest to the VM
+  // thread. The worker holds `scheduler_mutex` at the call, and this returns whether it still does.
+  bool TakeOnWorker(Worker& worker, const WorkerGroup& group, Mutex& scheduler_mutex, int most,
+                    int& taken);
 
   uint64_t order() const { return order_; }
   uint64_t run_length() const { return order_ - order_of_last_wait_; }

@@ -39,15 +39,16 @@ class Blocker {
   auto AskAndWait(const Request& request, Deadline deadline, F use)
       -> decltype(use(std::declval<Answer&>())) {
     const bool helps = MayHelp(deadline);
-    if constexpr (std::is_same_v<Request, WaitForObject>) {
-      if (helps) driver_.RunOwnSubmissions(&request.target);
-    } else if constexpr (std::is_same_v<Request, WaitForAll>) {
-      if (helps) driver_.RunOwnSubmissions(nullptr);
-    }
     Answer own;
+    const auto answer_now = [&](Scheduler& scheduler) { scheduler.AnswerNow(request, own); };
+    bool answered = false;
+    if constexpr (std::is_same_v<Request, WaitForObject>) {
+      answered = helps && driver_.RunOwnSubmissions(&request.target, answer_now);
+    } else if constexpr (std::is_same_v<Request, WaitForAll>) {
+      answered = helps && driver_.RunOwnSubmissions(nullptr, answer_now);
+    }
     std::shared_ptr<Answer> sent;
-    if (!driver_.TryAsVmThread(helps, /*insists=*/false,
-                               [&](Scheduler& scheduler) { scheduler.AnswerNow(request, own); })) {
+    if (!answered && !driver_.TryAsVmThread(helps, /*insists=*/false, answer_now)) {
       sent = Ask(intake_, request);
       if (sent == nullptr) return ShutDownError();
       EAGERVM_TRY(AwaitGiven(*sent, deadline));

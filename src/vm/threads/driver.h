@@ -30,6 +30,8 @@ struct Errand {
   absl::Status error ABSL_GUARDED_BY(mutex);
 };
 
+using SchedulerAction = absl::FunctionRef<void(Scheduler&)>;
+
 class Driver : public Waiter {
  public:
   absl::Status Start(JobQueue& releases, JobQueue& ready_callbacks);
@@ -53,11 +55,11 @@ class Driver : public Waiter {
   virtual void RunUntilIdle() {}
   // Makes the caller the VM thread for a moment, if nobody else is and it can take in all that has
   // been sent, and calls `action` there. Returns whether it has. One that `insists` waits its turn.
-  virtual bool TryAsVmThread(bool runs_user_code, bool insists,
-                             absl::FunctionRef<void(Scheduler&)> action) = 0;
+  virtual bool TryAsVmThread(bool runs_user_code, bool insists, SchedulerAction action) = 0;
   // Before a wait for the writers of `awaited`, or for everything if that is null. If the caller
   // leads a pool, it runs what it has submitted there since its last wait, without queueing it.
-  virtual void RunOwnSubmissions(const Target* /*awaited*/) {}
+  // It then goes on as TryAsVmThread, and returns whether it has called `action`.
+  bool RunOwnSubmissions(const Target* awaited, SchedulerAction action);
   // Runs the tasks that the answer waits for, as far as their pools let the caller.
   void HelpPools(const Answer& answer);
   // Not OK if the last wait has ended because nothing can run until the caller acts.
@@ -79,16 +81,36 @@ class Driver : public Waiter {
   virtual void AwaitEndOfLoop() {}
   void StopWorkers();
 
+  // stand_in.cc
+  bool StandIn(bool runs_user_code, SchedulerAction action);  // One try of TryAsVmThread.
+  bool TakeInForSender();
+  // Both are Scheduler::TakeOnWorker. The first takes the scheduler if it can, and returns `taken`.
+  int StandInOnWorker(Worker& worker, const WorkerGroup& group, int most);
+  virtual bool TakeOnWorker(Worker& worker, const WorkerGroup& group, int most, int& taken);
+
   const VmOptions& options_;
   Intake& intake_;
   Scheduler& scheduler_;
   BuiltinQueues& builtin_;
   std::atomic<WorkerGroup*> led_by_caller_ = nullptr;  // It is a hint.
 
+  // Whoever holds this is "the VM thread", for the scheduler and the reader's side of the intake.
+  alignas(kCacheLine) Mutex scheduler_mutex_;
+  uint64_t short_waits_for_nap_ ABSL_GUARDED_BY(scheduler_mutex_) = kShortWaitsForNap;
+  bool sleeps_for_long_ ABSL_GUARDED_BY(scheduler_mutex_) = false;  // The VM thread polls nothing.
+  // When senders last looked at their pace, and the order then.
+  Clock::time_point paced_at_ ABSL_GUARDED_BY(scheduler_mutex_);
+  uint64_t paced_order_ ABSL_GUARDED_BY(scheduler_mutex_) = 0;
+  std::atomic<uint64_t> stand_ins_ = 0;  // Rises while others do its work.
+  alignas(kCacheLine) std::atomic<bool> wanted_ =
+      false;  // A caller has found the scheduler taken. Only a hint.
+
  private:
+  bool CatchUpAndUnlock(bool runs_user_code, SchedulerAction action)
+      ABSL_UNLOCK_FUNCTION(scheduler_mutex_);
   void AddQueue(WorkerGroup& group, Queue& queue);
 
-  Mutex mutex_;
+  alignas(kCacheLine) Mutex mutex_;
   Deque<WorkerGroup> groups_ ABSL_GUARDED_BY(mutex_);
   Map<std::string, WorkerGroup*> device_groups_ ABSL_GUARDED_BY(mutex_);
   Map<Queue*, Timeline> stream_ends_ ABSL_GUARDED_BY(mutex_);  // They end the loops of streams.

@@ -26,11 +26,11 @@ Simulator::Actor& Simulator::AddActor(Role role, Claimable* queue, Loop turn) {
 }
 
 absl::Status Simulator::StartScheduler() {
-  intake_actor_ = &AddActor(Role::kScheduler, nullptr, [this] {
-    scheduler_.TakeMessages(1 << Below(4));
-    StopPollingIfIdle();
-    return Pause();
+  intake_.set_stand_in([this] {
+    // Any thread may drop an object, but only the one that takes the turns may use the scheduler.
+    return std::this_thread::get_id() == thread_.load() && TakeInForSender();
   });
+  intake_actor_ = &AddActor(Role::kScheduler, nullptr, [this] { return RunVmThread(), Pause(); });
   for (HostQueue* own : {&builtin_.control, &builtin_.barriers}) {
     AddActor(Role::kScheduler, own, [own] { return own->Run(1, false), Pause{own->blocker()}; });
   }
@@ -46,36 +46,42 @@ void Simulator::AddClaimable(Queue& queue, Claimable& own, size_t place) {
   });
 }
 
-void Simulator::RunInline(Worker& worker, const WorkerGroup& group) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+// Once it has caught up, the seed has it stay awake, nap or sleep.
+void Simulator::RunVmThread() {
+  const Lock lock(scheduler_mutex_);
+  intake_.EndRest();
+  intake_.set_patient_stream(0);
+  scheduler_.TakeMessages(1 << Below(4));
+  sleeps_for_long_ = false;
+  if (intake_.Peek() != nullptr) return;
+  scheduler_.dropped().StopPolling();  // Nothing polls between turns.
+  const uint64_t choice = Below(4);
+  if (choice == 0) return;
+  const Intake::Rest rest = choice == 1 ? Intake::Rest::kSleep : Intake::Rest::kNap;
+  sleeps_for_long_ = intake_.BeginRest(rest, intake_.head()) && rest == Intake::Rest::kSleep;
+}
+
+// A nap ends by itself. A sleep does not, so a missing wake-up stops the simulation.
+bool Simulator::VmThreadCanRun() {
+  if (intake_.resting() && !intake_.napping()) return false;
+  const DroppedObjects& dropped = scheduler_.dropped();
+  return intake_.Peek() != nullptr || dropped.any_polled() || dropped.any_due();
+}
+
+bool Simulator::TakeOnWorker(Worker& worker, const WorkerGroup& group, int most, int& taken) {
   Actor actor = {Role::kWorker, nullptr, nullptr, 0, &worker};
   running_.push_back(&actor);
-  Mutex uncontended;
-  uncontended.lock();
-  scheduler_.TakeOnWorker(worker, group, uncontended, 1 << Below(3));
+  const bool locked = Driver::TakeOnWorker(worker, group, most, taken);
   running_.pop_back();
-  StopPollingIfIdle();
+  return locked;
 }
 
-// Nothing polls between turns, so dropped objects get watchers unless another turn is sure to come.
-void Simulator::StopPollingIfIdle() {
-  if (intake_.Peek() == nullptr) scheduler_.dropped().StopPolling();
-}
-
-bool Simulator::TryAsVmThread(bool runs_user_code, bool insists,
-                              absl::FunctionRef<void(Scheduler&)> action) {
-  if (!insists && Below(2) == 0) return false;
-  for (;;) {
-    {
-      const ScopedDefaultFloatMode float_mode;
-      const ScopedRole role(options_, Role::kScheduler);
-      const bool caught_up =
-          intake_.stage() != Stage::kClosed && scheduler_.CatchUp(runs_user_code);
-      if (caught_up) action(scheduler_);
-      StopPollingIfIdle();
-      if (caught_up || !insists) return caught_up;
-    }
+bool Simulator::TryAsVmThread(bool runs_user_code, bool insists, SchedulerAction action) {
+  if (!insists) return Below(2) == 0 && StandIn(runs_user_code, action);
+  while (!StandIn(runs_user_code, action)) {
     if (!TakeTurn()) return false;
   }
+  return true;
 }
 
 void Simulator::RunAsCaller(Claimable& seat) {
@@ -132,15 +138,17 @@ void Simulator::RunOnWorker(Claimable& queue, size_t place, bool launches) {
     worker->next = place;
     worker->in_step = true;
     ran = group.RunOne(*worker, batches ? 1 << Below(4) : 1);
-    if (ran && running_.size() == 1 && group.IsLeader(*worker) && Below(2) == 0)
-      RunInline(*worker, group);
+    if (ran && running_.size() == 1 && group.IsLeader(*worker) && Below(2) == 0) {
+      StandInOnWorker(*worker, group, 1 << Below(3));
+      intake_.Wake();
+    }
     worker->in_step = false;
     if (!ran || Below(2) == 0) worker->sleeps_until = group.BeginSleep(*worker);
   }
 }
 
 bool Simulator::CanRun(const Actor& actor) {
-  if (&actor == intake_actor_) return intake_.Peek() != nullptr;
+  if (&actor == intake_actor_) return VmThreadCanRun();
   Claimable* const queue = actor.queue;
   if (queue == nullptr) return true;
   if (WorkerGroup* group = queue->workers()) {
@@ -199,6 +207,7 @@ Simulator::Actor* Simulator::Pick() {
 }
 
 bool Simulator::TakeTurn() {
+  thread_.store(std::this_thread::get_id());
   Actor* actor = Pick();
   if (actor == nullptr) return false;
   const ScopedDefaultFloatMode float_mode;

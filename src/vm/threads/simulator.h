@@ -36,8 +36,7 @@ class Simulator final : public Driver {
   }
   void AfterSubmit() override;  // Takes some turns, or none.
   void RunUntilIdle() override;
-  bool TryAsVmThread(bool runs_user_code, bool insists,
-                     absl::FunctionRef<void(Scheduler&)> action) override;
+  bool TryAsVmThread(bool runs_user_code, bool insists, SchedulerAction action) override;
   absl::Status CheckProgress() override;
 
  private:
@@ -64,13 +63,14 @@ class Simulator final : public Driver {
   absl::Status AddWorker(std::string name, Role role, WorkerGroup& group) override;
   void RemoveWorker(WorkerGroup& group) override;
   absl::Status AddLoop(std::string name, Loop loop, Point end, bool spins) override;
+  bool TakeOnWorker(Worker& worker, const WorkerGroup& group, int most, int& taken) override;
 
   uint64_t Below(uint64_t bound);  // A random number.
   Actor& AddActor(Role role, Claimable* queue, Loop turn);
   SimulatedWorker* WakeAnyWorker(WorkerGroup& group);  // Null if none can move.
   void RunOnWorker(Claimable& queue, size_t place, bool launches);
-  void RunInline(Worker& worker, const WorkerGroup& group);
-  void StopPollingIfIdle();
+  void RunVmThread();
+  bool VmThreadCanRun();
   bool CanRun(const Actor& actor);
   uint64_t OrderOfWaitingStep();  // Of the innermost, or 0 if that is no step.
   bool RunInWaitingSeat();
@@ -81,6 +81,7 @@ class Simulator final : public Driver {
   const uint64_t most_turns_ = (1 << Below(5)) - 1;  // After a submission.
   Clock::time_point now_;
   bool stuck_ = false;
+  std::atomic<std::thread::id> thread_;  // The last to take a turn.
   Deque<Actor> actors_;
   Actor* intake_actor_ = nullptr;
   Vector<Actor*> running_;  // The stack. All but the last are waiting.

@@ -25,9 +25,7 @@ class ThreadedDriver final : public Driver {
   std::thread TryStartThread(absl::AnyInvocable<void()> work) override;
   bool runs_by_itself() const override { return true; }
   uint64_t SendToWorkers(const std::shared_ptr<Errand>& errand) override;
-  bool TryAsVmThread(bool runs_user_code, bool insists,
-                     absl::FunctionRef<void(Scheduler&)> action) override;
-  void RunOwnSubmissions(const Target* awaited) override;
+  bool TryAsVmThread(bool runs_user_code, bool insists, SchedulerAction action) override;
 
  private:
   absl::Status StartScheduler() override;
@@ -47,8 +45,6 @@ class ThreadedDriver final : public Driver {
   void Sleep() ABSL_EXCLUSIVE_LOCKS_REQUIRED(scheduler_mutex_);
   bool LeaveToWorker() ABSL_EXCLUSIVE_LOCKS_REQUIRED(scheduler_mutex_);
   bool OfferToStandIn(Worker& worker, WorkerGroup& group);  // Returns whether it has stood in.
-  bool TakeInForSender();
-  bool StandIn(bool runs_user_code, absl::FunctionRef<void(Scheduler&)> action);
   bool YieldToCaller() ABSL_EXCLUSIVE_LOCKS_REQUIRED(scheduler_mutex_);
   void FinishBriefBacklog() ABSL_EXCLUSIVE_LOCKS_REQUIRED(scheduler_mutex_);
 
@@ -57,14 +53,6 @@ class ThreadedDriver final : public Driver {
   Timeline scheduler_stopped_;  // These two go from 0 to 1, in this order.
   Timeline stopping_;
 
-  // Whoever holds this is "the VM thread", for the scheduler and the reader's side of the intake.
-  alignas(kCacheLine) Mutex scheduler_mutex_;
-  uint64_t short_waits_for_nap_ ABSL_GUARDED_BY(scheduler_mutex_) = kShortWaitsForNap;
-  bool sleeps_for_long_ ABSL_GUARDED_BY(scheduler_mutex_) = false;  // The VM thread polls nothing.
-  // When senders last looked at their pace, and the order then.
-  Clock::time_point paced_at_ ABSL_GUARDED_BY(scheduler_mutex_);
-  uint64_t paced_order_ ABSL_GUARDED_BY(scheduler_mutex_) = 0;
-  std::atomic<uint64_t> stand_ins_ = 0;  // Rises while others do its work.
   // The VM thread leaves its work to a worker only after this many more batches, and twice as many
   // each time that the worker soon gives it back.
   int batches_before_worker_ ABSL_GUARDED_BY(scheduler_mutex_) = 0;
@@ -74,7 +62,6 @@ class ThreadedDriver final : public Driver {
   // set by one side, and cleared by whichever is first.
   alignas(kCacheLine) std::atomic<WorkerGroup*> offer_ = nullptr;
   std::atomic<WorkerGroup*> accepted_ = nullptr;
-  std::atomic<bool> wanted_ = false;  // A caller has found the scheduler taken. Only a hint.
 
   alignas(kCacheLine) Mutex threads_mutex_;
   std::condition_variable_any one_ended_;

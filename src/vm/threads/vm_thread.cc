@@ -1,6 +1,5 @@
-// Who runs the scheduler. That is the VM thread while messages come thick and fast. It lets go
-// whenever it yields or rests, and callers then stand in for it: one that would block for it, one
-// whose step is to run on the caller, and one whose message would otherwise have to wake it.
+// When the VM thread runs the scheduler, and when it rests. It lets go whenever it yields or rests,
+// and others may then stand in for it. See stand_in.cc.
 #include <algorithm>
 
 #include "vm/threads/threaded_driver.h"
@@ -134,7 +133,7 @@ bool ThreadedDriver::OfferToStandIn(Worker& worker, WorkerGroup& group) {
   }
   int taken = 0;
   const Deadline backlog_patience = kLongestBacklog;
-  const auto take_some = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {  // TakeOnWorker unlocks.
+  const auto take_some = [&]() {
     taken = -1;
     while (!worker.has_errands.load() && group.RunOne(worker, kBatch)) {
       if (!backlog_patience.expired()) ++stand_ins_;
@@ -143,8 +142,7 @@ bool ThreadedDriver::OfferToStandIn(Worker& worker, WorkerGroup& group) {
     if (accepted_.load() != &group || !group.IsLeader(worker) || !group.BeginInlineRun(worker))
       return true;
     const Clock::time_point start = Clock::now();
-    if (scheduler_mutex_.try_lock())
-      taken = scheduler_.TakeOnWorker(worker, group, scheduler_mutex_, kInlineRun);
+    taken = StandInOnWorker(worker, group, kInlineRun);
     group.EndInlineRun();
     if (taken > 0) group.NoteStepTime(worker, (Clock::now() - start) / taken, taken), ++stand_ins_;
     return taken != 0;
@@ -158,57 +156,7 @@ bool ThreadedDriver::OfferToStandIn(Worker& worker, WorkerGroup& group) {
   return true;
 }
 
-void ThreadedDriver::RunOwnSubmissions(const Target* awaited) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  WorkerGroup* const group = led_by_caller_.load();
-  if (group == nullptr || !intake_.napping()) return;
-  Worker* const self = group->BeginAsCaller(/*takes_over=*/false);
-  if (self == nullptr) return;
-  if (group->IsLeader(*self) && scheduler_mutex_.try_lock()) {
-    if (const int count = scheduler_.CountIfAllNeeded(awaited); count == 0) {
-      scheduler_mutex_.unlock();
-    } else {
-      const ScopedRole role(options_, Role::kWorker, self);
-      const bool timed = (self->until_sample -= count) <= 0;
-      const Clock::time_point start = timed ? Clock::now() : Clock::time_point();
-      scheduler_.TakeOnWorker(*self, *group, scheduler_mutex_, count);
-      if (timed)
-        group->NoteStepTime(*self, (Clock::now() - start) / count),
-            self->until_sample = kSamplePeriod;
-    }
-  }
-  if (!group->IsLeader(*self)) led_by_caller_.store(nullptr), intake_.set_patient_stream(0);
-  group->EndAsCaller(/*stays_leader=*/true);
-}
-
-bool ThreadedDriver::StandIn(bool runs_user_code, absl::FunctionRef<void(Scheduler&)> action) {
-  if (!scheduler_mutex_.try_lock()) {
-    if (!wanted_.load()) wanted_.store(true);
-    return false;
-  }
-  const ScopedRole role(options_, Role::kScheduler);
-  const bool caught_up = intake_.stage() != Stage::kClosed && scheduler_.CatchUp(runs_user_code);
-  bool wakes = !caught_up || scheduler_.NeedsVmThread();
-  if (caught_up) {
-    action(scheduler_);
-    // It orders nothing, so it pairs with nothing.
-    stand_ins_.store(stand_ins_.load() + 1, std::memory_order_relaxed);
-    if (sleeps_for_long_) {
-      // After short waits it naps instead, in which polling goes on and more messages can wait.
-      wakes |= scheduler_.consecutive_short_waits() >= short_waits_for_nap_;
-      if (!wakes && scheduler_.dropped().any_polled()) scheduler_.dropped().StopPolling();
-    }
-  }
-  const uint64_t waits = scheduler_.consecutive_short_waits();
-  const bool nap_is_overdue =
-      waits > short_waits_for_nap_ && waits % kShortWaitsForNap == 0 && !intake_.napping();
-  scheduler_mutex_.unlock();
-  if (wakes) intake_.Wake();
-  if (nap_is_overdue) YieldIfItPays();  // The VM thread is most likely waiting for this very core.
-  return caught_up;
-}
-
-bool ThreadedDriver::TryAsVmThread(bool runs_user_code, bool insists,
-                                   absl::FunctionRef<void(Scheduler&)> action) {
+bool ThreadedDriver::TryAsVmThread(bool runs_user_code, bool insists, SchedulerAction action) {
   const auto try_once = [&] { return StandIn(runs_user_code, action); };
   if (!insists && accepted_.load() != nullptr) return false;  // That worker will answer sooner.
   if (try_once()) return true;
@@ -224,21 +172,6 @@ bool ThreadedDriver::TryAsVmThread(bool runs_user_code, bool insists,
       return false;
   }
   return true;
-}
-
-// To take one message in costs less than to wake a thread for it, and leaves the cores to the
-// workers. But a long run of them goes faster on two cores.
-bool ThreadedDriver::TakeInForSender() {
-  bool streaming = false;
-  const auto check_pace = [&](Scheduler& scheduler) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    const uint64_t messages = scheduler.order() - paced_order_;
-    if (std::min(messages, scheduler.run_length()) <= kShortRun) return;
-    const Clock::time_point now = Clock::now();
-    streaming = now - std::exchange(paced_at_, now) < messages * kStreamingPace;
-    paced_order_ = scheduler.order();
-  };
-  return RoleIn(options_).role == Role::kOutside && StandIn(/*runs_user_code=*/false, check_pace) &&
-         !streaming;
 }
 
 // Brief steps that queued behind a long one would otherwise go on being queued for as long as the
