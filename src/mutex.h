@@ -3,6 +3,7 @@
 
 #include <absl/base/thread_annotations.h>
 
+#include <condition_variable>
 #include <mutex>
 
 namespace eagervm::internal {
@@ -14,6 +15,7 @@ class ABSL_LOCKABLE Mutex {
   void unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
 
  private:
+  friend class Condition;
   std::mutex mutex_;
 };
 
@@ -38,6 +40,19 @@ class ABSL_SCOPED_LOCKABLE UniqueLock {
 
  private:
   std::unique_lock<Mutex> lock_;
+};
+
+// A condition variable. Call Wait in a loop, since the analysis does not see into a predicate.
+class Condition : private std::condition_variable {
+ public:
+  using condition_variable::notify_all;
+  using condition_variable::notify_one;
+
+  void Wait(Mutex& mutex) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    std::unique_lock lock(mutex.mutex_, std::adopt_lock);
+    wait(lock);
+    lock.release();
+  }
 };
 
 }  // namespace eagervm::internal

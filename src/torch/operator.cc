@@ -127,7 +127,7 @@ bool Operator::RunsWhole(const c10::OperatorHandle& op) {
 
 std::shared_ptr<Plan> Operator::FindPlan(const Signature& signature) {
   const size_t hash = Hash(signature);
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   const auto found = plans_.find(hash);
   if (found == plans_.end()) return nullptr;
   return std::ranges::equal(found->second->signature, signature) ? found->second : nullptr;
@@ -135,7 +135,7 @@ std::shared_ptr<Plan> Operator::FindPlan(const Signature& signature) {
 
 void Operator::AddPlan(std::shared_ptr<Plan> plan) {
   const size_t hash = Hash(plan->signature);
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   if (plans_.size() == kMostPlans) plans_.clear();
   plans_[hash] = std::move(plan);
 }

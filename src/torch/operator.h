@@ -8,8 +8,9 @@
 #include <atomic>
 #include <chrono>
 #include <memory_resource>
-#include <mutex>
 #include <unordered_map>
+
+#include "../mutex.h"
 
 namespace eagervm::pytorch {
 
@@ -60,9 +61,10 @@ class Operator {
   bool is_structured = false;
 
  private:
-  std::mutex mutex_;
+  internal::Mutex mutex_;
   // By the hash of their signatures.
-  std::pmr::unordered_map<size_t, std::shared_ptr<Plan>> plans_{PlanMemory()};
+  std::pmr::unordered_map<size_t, std::shared_ptr<Plan>> plans_ ABSL_GUARDED_BY(mutex_){
+      PlanMemory()};
 };
 
 }  // namespace eagervm::pytorch

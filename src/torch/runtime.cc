@@ -7,8 +7,8 @@
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
-#include <mutex>
 
+#include "../mutex.h"
 #include "device.h"
 #include "storage.h"
 
@@ -22,8 +22,8 @@ constexpr uint32_t kDefaultBudgetMib = 512;
 std::atomic<Vm*> started = nullptr;
 std::atomic<uint64_t> submitted = 0, recoveries = 0;
 
-std::mutex failures_mutex;
-std::vector<Failure> unraised;  // Under that mutex.
+internal::Mutex failures_mutex;
+std::vector<Failure> unraised ABSL_GUARDED_BY(failures_mutex);
 
 std::optional<uint32_t> NumberFromEnvironment(const char* name) {
   const char* const value = std::getenv(name);
@@ -107,12 +107,12 @@ uint64_t NextOrder() { return ++submitted; }
 uint64_t LastOrder() { return submitted; }
 
 void NoteFailure(Failure failure) {
-  const std::lock_guard lock(failures_mutex);
+  const internal::Lock lock(failures_mutex);
   unraised.push_back(std::move(failure));
 }
 
 bool HasFailed(uint64_t last_order) {
-  const std::lock_guard lock(failures_mutex);
+  const internal::Lock lock(failures_mutex);
   return std::ranges::any_of(unraised, [&](auto& failure) { return failure.order <= last_order; });
 }
 
@@ -124,7 +124,7 @@ void WaitForAll() {
 
 void Synchronize() {
   WaitForAll();
-  std::unique_lock lock(failures_mutex);
+  internal::UniqueLock lock(failures_mutex);
   const std::vector<Failure> failures = std::exchange(unraised, {});
   lock.unlock();
   if (failures.empty()) return;

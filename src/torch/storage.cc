@@ -4,8 +4,8 @@
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include <map>
-#include <mutex>
 
+#include "../mutex.h"
 #include "device.h"
 #include "runtime.h"
 
@@ -28,7 +28,7 @@ class Allocator final : public c10::DeviceAllocator {
     if (vm.InForkedChild()) Check(vm.Synchronize());  // It fails, and says why.
     const size_t bytes = memory.nbytes();
     auto* const buffer = new Buffer{vm.NewObject(), std::move(memory)};
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     buffer->address = kFirstAddress + next_offset_;
     next_offset_ = (next_offset_ + (bytes / kAlignment + 1) * kAlignment) % kFirstAddress;
     buffers_.emplace_hint(buffers_.end(), buffer->address, std::pair(buffer, bytes));
@@ -41,7 +41,7 @@ class Allocator final : public c10::DeviceAllocator {
     if (InForkedChild()) return;  // A thread of the parent may have held the mutex.
     const std::unique_ptr<Buffer> buffer(static_cast<Buffer*>(context));
     Allocator& self = Get();
-    const std::lock_guard lock(self.mutex_);
+    const internal::Lock lock(self.mutex_);
     self.bytes_.decrease(self.buffers_.extract(buffer->address).mapped().second);
   }
 
@@ -52,7 +52,7 @@ class Allocator final : public c10::DeviceAllocator {
       static const auto* const empty = new c10::Storage(NewStorage(UnallocatedMemory(0)));
       return BufferOf(*empty);
     }
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     const auto found = buffers_.find(reinterpret_cast<uintptr_t>(storage.data()));
     TORCH_CHECK(found != buffers_.end() && storage.nbytes() <= found->second.second,
                 "This tensor's memory was not allocated by evm.");
@@ -61,7 +61,7 @@ class Allocator final : public c10::DeviceAllocator {
 
   void MarkLost(Judge judge) {
     std::vector<std::tuple<uintptr_t, Object, uint64_t>> candidates;
-    std::unique_lock lock(mutex_);
+    internal::UniqueLock lock(mutex_);
     for (const auto& [address, entry] : buffers_) {
       const Buffer& buffer = *entry.first;
       if (buffer.lost_to == nullptr)
@@ -71,7 +71,7 @@ class Allocator final : public c10::DeviceAllocator {
     for (const auto& [address, object, made_after] : candidates) {
       const char* const failed_operator = judge(object, made_after);
       if (failed_operator == nullptr) continue;
-      const std::lock_guard again(mutex_);
+      const internal::Lock again(mutex_);
       if (buffers_.contains(address)) buffers_[address].first->lost_to = failed_operator;
     }
   }
@@ -87,25 +87,26 @@ class Allocator final : public c10::DeviceAllocator {
   void emptyCache(c10::MempoolId_t /*pool*/) override {}
   void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*index*/) override {
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.allocated_bytes[0] = stats.reserved_bytes[0] = bytes_;
     return stats;
   }
   void resetAccumulatedStats(c10::DeviceIndex /*index*/) override {
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     bytes_.reset_accumulated();
   }
   void resetPeakStats(c10::DeviceIndex /*index*/) override {
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     bytes_.reset_peak();
   }
 
  private:
-  std::mutex mutex_;  // Guards the rest.
-  uintptr_t next_offset_ = 0;
-  std::map<uintptr_t, std::pair<Buffer*, size_t>> buffers_;  // With their sizes, by address.
-  c10::CachingAllocator::Stat bytes_;
+  internal::Mutex mutex_;
+  uintptr_t next_offset_ ABSL_GUARDED_BY(mutex_) = 0;
+  // With their sizes, by address.
+  std::map<uintptr_t, std::pair<Buffer*, size_t>> buffers_ ABSL_GUARDED_BY(mutex_);
+  c10::CachingAllocator::Stat bytes_ ABSL_GUARDED_BY(mutex_);
 };
 
 at::Tensor WithLayout(at::Tensor tensor, const at::Tensor& layout) {

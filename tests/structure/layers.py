@@ -39,6 +39,8 @@ LAYERS = {
 
 ORDER = list(LAYERS)
 LAYER_AT = {place: layer for layer, places in LAYERS.items() for place in places}
+# All that an embedder may take from src: it is only the annotations.
+MUTEX = Path("src/mutex.h")
 
 
 def layer_of(path):
@@ -68,7 +70,7 @@ def faults_of(root, path):
         other = layer_of(target)
         if path.parts[0] == "include" and target.parts[0] != "include":
             yield f"{path} is public, and includes the private {target}"
-        elif layer == "torch" and other != layer and target.parts[0] != "include":
+        elif layer == "torch" and other != layer and target.parts[0] != "include" and target != MUTEX:
             yield f"{path} is an embedder, and includes the private {target}"
         elif other is None or ORDER.index(other) > ORDER.index(layer):
             yield f"{path} ({layer}) includes {target} ({other or 'no layer'})"

@@ -8,11 +8,11 @@
 #include <array>
 #include <atomic>
 #include <charconv>
-#include <condition_variable>
 #include <cstdlib>
-#include <mutex>
 #include <new>
 #include <string_view>
+
+#include "mutex.h"
 
 // NOLINTBEGIN(readability-identifier-naming): these belong to other libraries.
 extern "C" {
@@ -71,60 +71,66 @@ class Gate {
   Ticket Enter(bool is_short, int parts);
   void Leave(Ticket ticket);
   int threads() {
-    const std::lock_guard lock(mutex_);
+    const internal::Lock lock(mutex_);
     return callers_ != 0 ? own_threads_ : openblas_get_num_threads();
   }
   bool uses_openmp() const { return parallelism_ == OPENBLAS_OPENMP; }
 
-  void BeforeFork();
-  void AfterForkInParent();
+  void BeforeFork()
+      ABSL_NO_THREAD_SAFETY_ANALYSIS;  // It keeps the mutex until one of the next two.
+  void AfterForkInParent() ABSL_NO_THREAD_SAFETY_ANALYSIS;
   // The threads that were waiting do not exist in the child, so it starts afresh.
-  void AfterForkInChild() { new (this) Gate(buffers_); }
+  void AfterForkInChild() ABSL_NO_THREAD_SAFETY_ANALYSIS { new (this) Gate(buffers_); }
   void Close();
 
  private:
   struct Waiter {
-    std::condition_variable wake;
+    internal::Condition wake;
     bool admitted = false;
     Waiter* next = nullptr;
   };
 
-  bool HasRoom() const { return pauses_ == 0 && callers_ < buffers_; }
-  bool HasRoomForLine() const { return HasRoom() && from_line_ < max_from_line_; }
-  void Admit();
-  void AdmitFromLine();
+  bool HasRoom() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return pauses_ == 0 && callers_ < buffers_;
+  }
+  bool HasRoomForLine() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return HasRoom() && from_line_ < max_from_line_;
+  }
+  void Admit() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AdmitFromLine() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Keeps new callers out until Resume, and waits for the others to leave.
-  void Pause(std::unique_lock<std::mutex>& lock);
-  void Resume();
-  void MapBuffers(int count, std::unique_lock<std::mutex>& lock);
+  void Pause() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Resume() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void MapBuffers(int count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const int parallelism_ = openblas_get_parallel();
   const int max_callers_ = MaxCallers();
   const int max_from_line_ = std::max(max_callers_ - 1, 1);
 
-  std::mutex mutex_;  // Guards all that follows.
-  int buffers_;
-  int callers_ = 0;
-  int from_line_ = 0;  // Of the callers, those with Ticket::kInLine.
-  int own_threads_ = 1;
-  int pauses_ = 0;
-  bool closed_ = false;
-  Waiter* first_ = nullptr;  // The line is served in order, so that no stream starves.
-  Waiter* last_ = nullptr;
-  std::condition_variable room_;  // For short calls, which do not stand in line.
-  std::condition_variable left_;  // For Pause.
+  internal::Mutex mutex_;
+  int buffers_ ABSL_GUARDED_BY(mutex_);
+  int callers_ ABSL_GUARDED_BY(mutex_) = 0;
+  int from_line_ ABSL_GUARDED_BY(mutex_) = 0;  // Of the callers, those with Ticket::kInLine.
+  int own_threads_ ABSL_GUARDED_BY(mutex_) = 1;
+  int pauses_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  Waiter* first_ ABSL_GUARDED_BY(mutex_) =
+      nullptr;  // The line is served in order, so that no stream starves.
+  Waiter* last_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  internal::Condition room_;  // For short calls, which do not stand in line.
+  internal::Condition left_;  // For Pause.
 };
 
 Gate::Ticket Gate::Enter(bool is_short, int parts) {
-  std::unique_lock lock(mutex_);
+  const internal::Lock lock(mutex_);
   const int useful = is_short ? max_callers_ : max_from_line_;
   const int wanted = std::min(std::max(parts, callers_ + 1), useful);
   if (buffers_ < wanted && pauses_ == 0) {
-    MapBuffers(std::clamp(2 * buffers_, wanted, useful), lock);
+    MapBuffers(std::clamp(2 * buffers_, wanted, useful));
   }
   if (closed_ || buffers_ == 0) return Ticket::kRefused;
   if (is_short && buffers_ > max_from_line_) {
-    room_.wait(lock, [this] { return closed_ || HasRoom(); });
+    while (!closed_ && !HasRoom()) room_.Wait(mutex_);
     if (closed_) return Ticket::kRefused;
     Admit();
     return Ticket::kShort;
@@ -137,7 +143,7 @@ Gate::Ticket Gate::Enter(bool is_short, int parts) {
   Waiter waiter;
   (first_ == nullptr ? first_ : last_->next) = &waiter;
   last_ = &waiter;
-  waiter.wake.wait(lock, [&] { return closed_ || waiter.admitted; });
+  while (!closed_ && !waiter.admitted) waiter.wake.Wait(mutex_);
   return waiter.admitted ? Ticket::kInLine : Ticket::kRefused;
 }
 
@@ -157,7 +163,7 @@ void Gate::AdmitFromLine() {
 }
 
 void Gate::Leave(Ticket ticket) {
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   if (ticket == Ticket::kInLine) --from_line_;
   // A number other than 1 was set by the embedder in the meantime, and stays.
   if (--callers_ == 0 && own_threads_ != 1 && parallelism_ == OPENBLAS_THREAD &&
@@ -169,10 +175,10 @@ void Gate::Leave(Ticket ticket) {
   if (pauses_ != 0) left_.notify_all();
 }
 
-void Gate::Pause(std::unique_lock<std::mutex>& lock) {
+void Gate::Pause() {
   ++pauses_;
   // A signal's handler may fork or exit on a thread that is itself a caller.
-  left_.wait(lock, [this] { return callers_ <= (is_caller ? 1 : 0); });
+  while (callers_ > (is_caller ? 1 : 0)) left_.Wait(mutex_);
 }
 
 void Gate::Resume() {
@@ -183,9 +189,9 @@ void Gate::Resume() {
 
 // OpenBLAS never unmaps a buffer, and maps one only if all that it has are in use. So once `count`
 // have been held together, that many callers need no new memory.
-void Gate::MapBuffers(int count, std::unique_lock<std::mutex>& lock) {
+void Gate::MapBuffers(int count) {
   if (!CanMapBuffer()) return;
-  Pause(lock);
+  Pause();
   std::array<void*, kMostBuffers> held;
   int taken = 0;
   for (; taken < count && !closed_ && CanMapBuffer(); ++taken) {
@@ -198,23 +204,22 @@ void Gate::MapBuffers(int count, std::unique_lock<std::mutex>& lock) {
 }
 
 void Gate::BeforeFork() {
-  std::unique_lock lock(mutex_);
-  Pause(lock);
-  lock.release();
+  mutex_.lock();
+  Pause();
 }
 
 void Gate::AfterForkInParent() {
-  const std::lock_guard lock(mutex_, std::adopt_lock);
   Resume();
+  mutex_.unlock();
 }
 
 void Gate::Close() {
-  std::unique_lock lock(mutex_);
+  const internal::Lock lock(mutex_);
   closed_ = true;
   own_threads_ = 1;
   for (; first_ != nullptr; first_ = first_->next) first_->wake.notify_one();
   room_.notify_all();
-  Pause(lock);
+  Pause();
 }
 
 // It is never destroyed, since steps may run while the process exits.

@@ -6,10 +6,10 @@
 #include <array>
 #include <atomic>
 #include <cfenv>
-#include <condition_variable>
 #include <csignal>
-#include <mutex>
 #include <new>
+
+#include "mutex.h"
 
 namespace eagervm::cpu {
 namespace {
@@ -32,56 +32,57 @@ class Helpers {
     int taken = 0;
     int finished = 0;
     std::fenv_t float_mode = {};
-    std::condition_variable done = {};
+    internal::Condition done = {};
     Job* next = nullptr;
   };
 
-  Job** LinkTo(const Job* job) {
+  Job** LinkTo(const Job* job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     Job** link = &open_;
     while (*link != job) link = &(*link)->next;
     return link;
   }
-  void RunPart(Job& job, std::unique_lock<std::mutex>& lock);
-  void StartHelpers(int wanted);
+  void RunPart(Job& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void StartHelpers(int wanted) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Help();
 
   std::atomic<int> busy_ = 0;             // Helpers with a part, and threads with a BusyCore.
   std::atomic<int> unfinished_jobs_ = 0;  // Written under the mutex.
 
-  std::mutex mutex_;     // Guards all that follows, and the jobs.
-  Job* open_ = nullptr;  // Those with parts that nobody has taken, the oldest first.
-  bool stopping_ = false;
-  std::condition_variable work_;
-  int num_threads_ = 0;
-  std::array<pthread_t, kMostHelpers> threads_;
+  internal::Mutex mutex_;  // It guards the jobs too.
+  Job* open_ ABSL_GUARDED_BY(mutex_) =
+      nullptr;  // Those with parts that nobody has taken, the oldest first.
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  internal::Condition work_;
+  int num_threads_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::array<pthread_t, kMostHelpers> threads_ ABSL_GUARDED_BY(mutex_) = {};
 };
 
 void Helpers::Run(int count, int cores, absl::FunctionRef<void(int)> part) {
   Job job = {part, count, cores};
   std::fegetenv(&job.float_mode);
-  std::unique_lock lock(mutex_);
+  const internal::Lock lock(mutex_);
   ++unfinished_jobs_;
   *LinkTo(nullptr) = &job;
   StartHelpers(std::min(count - 1, kMostHelpers));
   for (int i = 1; i < count; ++i) work_.notify_one();
-  while (job.taken < count) RunPart(job, lock);
-  job.done.wait(lock, [&] { return job.finished == count; });
+  while (job.taken < count) RunPart(job);
+  while (job.finished != count) job.done.Wait(mutex_);
   --unfinished_jobs_;
 }
 
 void Helpers::LeaveCore() {
   --busy_;
   if (unfinished_jobs_ == 0) return;
-  const std::lock_guard lock(mutex_);
+  const internal::Lock lock(mutex_);
   if (open_ != nullptr) work_.notify_one();
 }
 
-void Helpers::RunPart(Job& job, std::unique_lock<std::mutex>& lock) {
+void Helpers::RunPart(Job& job) {
   const int index = job.taken++;
   if (job.taken == job.count) *LinkTo(&job) = job.next;
-  lock.unlock();
+  mutex_.unlock();
   job.part(index);
-  lock.lock();
+  mutex_.lock();
   if (++job.finished == job.count) job.done.notify_one();
 }
 
@@ -104,13 +105,13 @@ void Helpers::StartHelpers(int wanted) {
 }
 
 void Helpers::Help() {
-  std::unique_lock lock(mutex_);
+  const internal::Lock lock(mutex_);
   while (true) {
-    work_.wait(lock, [this] { return stopping_ || (open_ != nullptr && busy_ < open_->cores); });
+    while (!stopping_ && (open_ == nullptr || busy_ >= open_->cores)) work_.Wait(mutex_);
     if (stopping_) return;
     std::fesetenv(&open_->float_mode);
     ++busy_;
-    RunPart(*open_, lock);
+    RunPart(*open_);
     --busy_;
   }
 }
@@ -118,14 +119,15 @@ void Helpers::Help() {
 // The helpers must be gone before dlclose unmaps their code. If there is a job, the process is
 // exiting instead, and need not wait for it.
 void Helpers::Stop() {
-  std::unique_lock lock(mutex_);
+  internal::UniqueLock lock(mutex_);
   stopping_ = true;
   work_.notify_all();
   const bool idle = unfinished_jobs_ == 0;
+  const auto threads = threads_;
+  const int count = num_threads_;
   lock.unlock();
-  for (int i = 0; i < num_threads_; ++i) {
-    idle ? pthread_join(threads_[i], nullptr) : pthread_detach(threads_[i]);
-  }
+  for (int i = 0; i < count; ++i)
+    idle ? pthread_join(threads[i], nullptr) : pthread_detach(threads[i]);
 }
 
 // It is never destroyed, since steps may run while the process exits.

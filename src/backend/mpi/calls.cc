@@ -17,13 +17,12 @@ constexpr std::chrono::milliseconds kSleepAfter{2};
 constexpr std::chrono::milliseconds kLongestSleep{1};
 constexpr int kAgePerSleep = 32;
 
-// Neither has a destructor, so both can be used while the process exits.
-constinit std::mutex mpi_mutex;
+// Neither this nor the mutex has a destructor, so both can be used while the process exits.
 constinit internal::FirstUse mpi_use;
 
 }  // namespace
 
-std::unique_lock<std::mutex> LockMpi() { return std::unique_lock(mpi_mutex); }
+constinit internal::Mutex mpi_mutex;
 
 void ClaimMpi() { mpi_use.Note(); }
 

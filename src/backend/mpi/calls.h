@@ -4,12 +4,12 @@
 #include <absl/status/status.h>
 #include <eagervm/deadline.h>
 
-#include <mutex>
+#include "mutex.h"
 
 namespace eagervm::mpi {
 
 // Held around each call of MPI, so that MPI_THREAD_SERIALIZED is enough. It also guards every Link.
-std::unique_lock<std::mutex> LockMpi();
+extern internal::Mutex mpi_mutex;
 
 // Notes that MPI belongs to this process.
 void ClaimMpi();
@@ -17,7 +17,7 @@ void ClaimMpi();
 // lock may be held by a thread that it does not have, so it must touch neither.
 bool InForkedChild();
 
-absl::Status Check(int result, const char* what);  // Needs the lock.
+absl::Status Check(int result, const char* what) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
 
 // Lets other threads run between two polls of a wait that has lasted for `waited`.
 void SleepBetweenPolls(Deadline::Clock::duration waited);

@@ -22,8 +22,8 @@ struct Registry {
   bool closed = false;
 };
 
-// Needs the lock. It is never destroyed, since it is used while the process exits.
-Registry& TheRegistry() {
+// It is never destroyed, since it is used while the process exits.
+Registry& TheRegistry() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex) {
   static Registry& registry = *new Registry;
   return registry;
 }
@@ -32,7 +32,7 @@ Registry& TheRegistry() {
 
 absl::StatusOr<std::shared_ptr<Link>> Link::Connect(MPI_Comm parent,
                                                     std::chrono::milliseconds timeout) {
-  auto lock = LockMpi();
+  const internal::Lock lock(mpi_mutex);
   if (TheRegistry().closed) return absl::FailedPreconditionError("MPI has been finalised");
   AdvanceAll();
   auto link = std::make_shared<Link>();
@@ -40,16 +40,16 @@ absl::StatusOr<std::shared_ptr<Link>> Link::Connect(MPI_Comm parent,
   link->BeginExchange(/*requests=*/1);
   TheRegistry().links.push_back(link);
   bool joined = false;
-  const absl::Cleanup end = [&joined, &link = *link] {
+  const absl::Cleanup end = [&joined, &link = *link]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex) {
     link.EndExchange(/*requests=*/1, /*failed=*/!joined);
     if (!joined) link.Leave();
   };
-  if (absl::Status status = link->Join(parent, timeout, lock); !status.ok()) return status;
+  if (absl::Status status = link->Join(parent, timeout); !status.ok()) return status;
   joined = true;
   return link;
 }
 
-absl::Status Link::Join(MPI_Comm parent, Deadline deadline, std::unique_lock<std::mutex>& lock) {
+absl::Status Link::Join(MPI_Comm parent, Deadline deadline) {
   MPI_Comm_rank(parent, &rank_);
   MPI_Comm_size(parent, &size_);
   absl::Status status =
@@ -58,7 +58,7 @@ absl::Status Link::Join(MPI_Comm parent, Deadline deadline, std::unique_lock<std
     comm_ = MPI_COMM_NULL;
     return status;
   }
-  if (status = AwaitCollective(deadline, lock); !status.ok()) return status;
+  if (status = AwaitCollective(deadline); !status.ok()) return status;
   SetUpCopy();
 
   gone_after_.resize(size_);
@@ -68,11 +68,11 @@ absl::Status Link::Join(MPI_Comm parent, Deadline deadline, std::unique_lock<std
   status = Check(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, hosts_.data(), sizeof(HostName),
                                 MPI_BYTE, comm_, &open_requests_.emplace_back().request),
                  "MPI_Iallgather");
-  return status.ok() ? AwaitCollective(deadline, lock) : status;
+  return status.ok() ? AwaitCollective(deadline) : status;
 }
 
 // A collective cannot be cancelled, so after an error its request stays open.
-absl::Status Link::AwaitCollective(Deadline deadline, std::unique_lock<std::mutex>& lock) {
+absl::Status Link::AwaitCollective(Deadline deadline) {
   for (const auto start = Deadline::Clock::now(); !left_;) {
     int done = 0;
     const int result = MPI_Test(&open_requests_.back().request, &done, MPI_STATUS_IGNORE);
@@ -84,9 +84,9 @@ absl::Status Link::AwaitCollective(Deadline deadline, std::unique_lock<std::mute
     if (deadline.expired()) {
       return absl::DeadlineExceededError("mpi::AddTo: not every rank has called it in time");
     }
-    lock.unlock();
+    mpi_mutex.unlock();
     SleepBetweenPolls(Deadline::Clock::now() - start);
-    lock.lock();
+    mpi_mutex.lock();
   }
   return absl::FailedPreconditionError("MPI has been finalised");
 }
@@ -150,13 +150,15 @@ void Link::Leave() {
 }
 
 void Link::AdvanceAll() {
-  std::erase_if(TheRegistry().links, [](const std::shared_ptr<Link>& link) {
-    try {
-      return link->left_ && link->Advance();
-    } catch (const std::bad_alloc&) {
-      return false;  // Each request is stored before it starts, so the next call can go on.
-    }
-  });
+  std::erase_if(
+      TheRegistry().links,
+      [](const std::shared_ptr<Link>& link) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex) {
+        try {
+          return link->left_ && link->Advance();
+        } catch (const std::bad_alloc&) {
+          return false;  // Each request is stored before it starts, so the next call can go on.
+        }
+      });
 }
 
 bool Link::Advance() {
@@ -205,26 +207,28 @@ void Link::DiscardArrivals() {
 }
 
 bool Link::AnyInUse() {
-  return std::ranges::any_of(TheRegistry().links, [](const auto& link) { return !link->left_; });
+  return std::ranges::any_of(TheRegistry().links,
+                             [](const auto& link)
+                                 ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex) { return !link->left_; });
 }
 
-void Link::FinishQueuedWork(std::unique_lock<std::mutex>& lock) {
+void Link::FinishQueuedWork() {
   const std::vector<std::shared_ptr<Link>> links = TheRegistry().links;
   for (const std::shared_ptr<Link>& link : links) {
     const auto streams = link->streams_;
     const Deadline deadline = link->timeout_;
-    lock.unlock();
+    mpi_mutex.unlock();
     for (const auto& [weak_vm, stream] : streams) {
       // A failure is the owner's to see, and this hides none from Wait or Vm::Synchronize().
       if (const auto vm = weak_vm.lock()) vm->Synchronize(stream, deadline).IgnoreError();
     }
-    lock.lock();
+    mpi_mutex.lock();
   }
 }
 
 bool Link::CloseAll() {
-  auto lock = LockMpi();
-  FinishQueuedWork(lock);
+  const internal::Lock lock(mpi_mutex);
+  FinishQueuedWork();
   std::vector<std::shared_ptr<Link>>& links = TheRegistry().links;
   if (std::exchange(TheRegistry().closed, true)) return false;
   for (const std::shared_ptr<Link>& link : links) link->Leave();
@@ -237,11 +241,13 @@ bool Link::CloseAll() {
     // An exchange must not call MPI after it is finalised, and ends soon now that its link has
     // left.
     if (deadline.expired() && std::ranges::none_of(links, &Link::exchanges_)) break;
-    lock.unlock();
+    mpi_mutex.unlock();
     SleepBetweenPolls(Deadline::Clock::now() - start);
-    lock.lock();
+    mpi_mutex.lock();
   }
-  return std::ranges::all_of(links, [](const auto& link) { return link->open_requests_.empty(); });
+  return std::ranges::all_of(links, [](const auto& link) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex) {
+    return link->open_requests_.empty();
+  });
 }
 
 }  // namespace eagervm::mpi

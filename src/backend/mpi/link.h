@@ -11,13 +11,14 @@
 
 #include <array>
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
 
+#include "backend/mpi/calls.h"
+
 namespace eagervm::mpi {
 
-// Every method needs LockMpi, unless it says otherwise.
+// Thread-safe, under mpi_mutex.
 class Link {
  public:
   using HostName = std::array<char, MPI_MAX_PROCESSOR_NAME>;
@@ -31,7 +32,8 @@ class Link {
   // for the peers to do so. Returns whether MPI may now be finalised: not if a request is still
   // open, or if this has been called before. Takes the lock itself.
   static bool CloseAll();
-  static bool AnyInUse();  // Whether some link has not left.
+  static bool AnyInUse()
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);  // Whether some link has not left.
 
   // These are fixed once Connect has returned, and need no lock.
   MPI_Comm comm() const { return comm_; }
@@ -40,21 +42,23 @@ class Link {
   const std::vector<HostName>& hosts() const { return hosts_; }
   int MpiTag(uint32_t tag) const { return static_cast<int>(tag % farewell_tag_); }
 
-  void AddStream(const std::weak_ptr<Vm>& vm, const Stream& stream);
-  void RemoveStream(const Stream& stream);
+  void AddStream(const std::weak_ptr<Vm>& vm, const Stream& stream)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  void RemoveStream(const Stream& stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
 
   // An exchange may begin only while the link has not left, and must end soon after it has.
   // Beginning makes room for its `requests`, so that Adopt cannot run out of memory.
-  void BeginExchange(size_t requests);
-  void EndExchange(size_t requests, bool failed);
+  void BeginExchange(size_t requests) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  void EndExchange(size_t requests, bool failed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
   // Takes over a request that has not finished, with the memory that it uses if that is ours.
-  void Adopt(MPI_Request request, std::unique_ptr<char[]> memory);
+  void Adopt(MPI_Request request, std::unique_ptr<char[]> memory)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
 
   // Does not wait. Later calls of Connect, Leave and CloseAll see the link to its end.
-  void Leave();
-  bool has_left() const { return left_; }
+  void Leave() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  bool has_left() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex) { return left_; }
   // Whether nothing more can come from `peer`, since its farewell was seen a while ago.
-  bool PeerIsGone(int peer);
+  bool PeerIsGone(int peer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
 
  private:
   struct OpenRequest {
@@ -62,17 +66,17 @@ class Link {
     std::unique_ptr<char[]> memory = nullptr;
   };
 
-  static void FinishQueuedWork(std::unique_lock<std::mutex>& lock);
-  static void AdvanceAll();
+  static void FinishQueuedWork() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  static void AdvanceAll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
 
-  absl::Status Join(MPI_Comm parent, Deadline deadline, std::unique_lock<std::mutex>& lock);
-  absl::Status AwaitCollective(Deadline deadline, std::unique_lock<std::mutex>& lock);
-  void SetUpCopy();
-  void DropFinishedRequests();
+  absl::Status Join(MPI_Comm parent, Deadline deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  absl::Status AwaitCollective(Deadline deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  void SetUpCopy() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  void DropFinishedRequests() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
   // Does what can be done now for a link that has left. Returns whether it has ended.
-  bool Advance();
-  void SendFarewells();
-  void DiscardArrivals();
+  bool Advance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  void SendFarewells() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  void DiscardArrivals() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
 
   MPI_Comm comm_ = MPI_COMM_NULL;
   int rank_ = 0;
@@ -80,17 +84,19 @@ class Link {
   int farewell_tag_ = 32767;  // The largest tag, which no MPI may set lower than this.
   std::vector<HostName> hosts_;
   std::chrono::milliseconds timeout_{};
-  std::vector<std::pair<std::weak_ptr<Vm>, Stream>> streams_;
+  std::vector<std::pair<std::weak_ptr<Vm>, Stream>> streams_ ABSL_GUARDED_BY(mpi_mutex);
 
-  std::vector<OpenRequest> open_requests_;
-  size_t reserved_requests_ = 0;  // Those of the exchanges in progress.
-  int exchanges_ = 0;             // In progress. Connecting counts as one.
-  bool copied_ = false;           // Until then, `comm_` may not be used.
-  bool failed_ = false;           // Something has failed, so a peer may be out of reach.
-  bool left_ = false;
-  int next_farewell_ = 0;  // Ranks below this one have been sent theirs.
-  int farewells_received_ = 0;
-  std::vector<Deadline> gone_after_;  // By rank. Never, until PeerIsGone has seen its farewell.
+  std::vector<OpenRequest> open_requests_ ABSL_GUARDED_BY(mpi_mutex);
+  size_t reserved_requests_ ABSL_GUARDED_BY(mpi_mutex) = 0;  // Those of the exchanges in progress.
+  int exchanges_ ABSL_GUARDED_BY(mpi_mutex) = 0;    // In progress. Connecting counts as one.
+  bool copied_ ABSL_GUARDED_BY(mpi_mutex) = false;  // Until then, `comm_` may not be used.
+  bool failed_ ABSL_GUARDED_BY(mpi_mutex) =
+      false;  // Something has failed, so a peer may be out of reach.
+  bool left_ ABSL_GUARDED_BY(mpi_mutex) = false;
+  int next_farewell_ ABSL_GUARDED_BY(mpi_mutex) = 0;  // Ranks below this one have been sent theirs.
+  int farewells_received_ ABSL_GUARDED_BY(mpi_mutex) = 0;
+  std::vector<Deadline> gone_after_
+      ABSL_GUARDED_BY(mpi_mutex);  // By rank. Never, until PeerIsGone has seen its farewell.
 };
 
 }  // namespace eagervm::mpi

@@ -19,19 +19,19 @@ MpiNetwork::MpiNetwork(std::shared_ptr<Link> link) : link_(std::move(link)) {
 
 MpiNetwork::~MpiNetwork() {
   if (InForkedChild()) return;
-  const auto lock = LockMpi();
+  const internal::Lock lock(mpi_mutex);
   link_->Leave();
 }
 
 void MpiNetwork::AddStream(const std::weak_ptr<Vm>& vm, const Stream& stream) {
   if (InForkedChild()) return;
-  const auto lock = LockMpi();
+  const internal::Lock lock(mpi_mutex);
   link_->AddStream(vm, stream);
 }
 
 void MpiNetwork::RemoveStream(const Stream& stream) {
   if (InForkedChild()) return;
-  const auto lock = LockMpi();
+  const internal::Lock lock(mpi_mutex);
   link_->RemoveStream(stream);
 }
 

@@ -38,7 +38,7 @@ void OnExit(int exit_status, void* /*unused*/) {
   // Finalising waits for the other ranks, which may be waiting for this one if it has failed.
   // Without it, the launcher ends them.
   if (exit_status != 0 || InForkedChild()) return;
-  auto lock = LockMpi();
+  internal::UniqueLock lock(mpi_mutex);
   finalize_after_globals = Link::AnyInUse();
   lock.unlock();
   if (!finalize_after_globals) Finalize();
@@ -50,8 +50,7 @@ void OnExit(int exit_status, void* /*unused*/) {
   if (finalize_after_globals && !InForkedChild()) Finalize();
 }
 
-// Needs the lock, as do the two below.
-absl::Status Initialize() {
+absl::Status Initialize() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex) {
   if (IsFinalized()) return absl::FailedPreconditionError("MPI has been finalised");
   int initialized = 0;
   int level = MPI_THREAD_SINGLE;
@@ -70,7 +69,7 @@ absl::Status Initialize() {
 }
 
 // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
-absl::Status WatchForFinalize() {
+absl::Status WatchForFinalize() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex) {
   static int key = MPI_KEYVAL_INVALID;
   if (key != MPI_KEYVAL_INVALID) return absl::OkStatus();
   const absl::Status status =
@@ -80,7 +79,7 @@ absl::Status WatchForFinalize() {
                      : status;
 }
 
-absl::Status Prepare(MPI_Comm comm) {
+absl::Status Prepare(MPI_Comm comm) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex) {
   if (absl::Status status = Initialize(); !status.ok()) return status;
   int inter = 0;
   MPI_Comm_test_inter(comm, &inter);
@@ -94,7 +93,7 @@ absl::Status AddTo(ContextOptions& options, MPI_Comm comm) {
   if (comm == MPI_COMM_NULL) return absl::InvalidArgumentError("the MPI communicator is null");
   if (InForkedChild()) return absl::FailedPreconditionError("MPI cannot be used in a forked child");
   ClaimMpi();
-  auto lock = LockMpi();
+  internal::UniqueLock lock(mpi_mutex);
   if (absl::Status status = Prepare(comm); !status.ok()) return status;
   lock.unlock();
   absl::StatusOr<std::shared_ptr<Link>> link = Link::Connect(comm, options.comm.timeout);

@@ -62,12 +62,11 @@ absl::Status Transfers::Run(uint32_t tag, Deadline deadline) {
     return absl::InvalidArgumentError(fmt::format("there is no rank {}", part.peer));
   }
   tag_ = link_.MpiTag(tag);
-  lock_ = LockMpi();
-  const absl::Cleanup unlock = [this] { lock_.unlock(); };
+  const internal::Lock lock(mpi_mutex);
   if (link_.has_left()) return absl::FailedPreconditionError("MPI has been finalised");
   link_.BeginExchange(parts_.size());
   bool failed = true;
-  const absl::Cleanup end = [&] {
+  const absl::Cleanup end = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex) {
     for (Part& part : parts_) {
       if (part.request == MPI_REQUEST_NULL) continue;
       holds_callers_memory_ = holds_callers_memory_ || part.own_memory == nullptr;
@@ -186,13 +185,13 @@ absl::Status Transfers::GiveUp(const absl::Status& cause) {
 
 // Data moves only while MPI is called, so only a wait for small messages may sleep.
 void Transfers::Pause() {
-  lock_.unlock();
+  mpi_mutex.unlock();
   if (all_small_) {
     SleepBetweenPolls(Deadline::Clock::now() - start_);
   } else {
     std::this_thread::yield();
   }
-  lock_.lock();
+  mpi_mutex.lock();
 }
 
 }  // namespace eagervm::mpi

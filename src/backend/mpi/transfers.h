@@ -7,7 +7,6 @@
 #include <eagervm/comm/transport.h>
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "backend/mpi/link.h"
@@ -41,16 +40,16 @@ class Transfers {
   };
 
   void Divide(const Network::Message& message, bool is_receive);
-  absl::Status StartSends();
-  absl::Status StartAnnouncedReceives();
-  absl::Status StartIfAnnounced(Part& receive);
+  absl::Status StartSends() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  absl::Status StartAnnouncedReceives() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  absl::Status StartIfAnnounced(Part& receive) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
   // Waits for each part in turn, and stops at the first error.
-  absl::Status Await(Deadline deadline);
-  absl::Status AwaitPart(Part& part, Deadline deadline);
-  static absl::Status Test(Part& part);
+  absl::Status Await(Deadline deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  absl::Status AwaitPart(Part& part, Deadline deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  static absl::Status Test(Part& part) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
   // Lets what is under way finish, if it does so soon, and returns the outcome of the whole.
-  absl::Status GiveUp(const absl::Status& cause);
-  void Pause();
+  absl::Status GiveUp(const absl::Status& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
+  void Pause() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mpi_mutex);
 
   Link& link_;
   int tag_ = 0;
@@ -58,7 +57,6 @@ class Transfers {
   // Each peer's first receive that has not started, since its messages match in order.
   std::vector<size_t> next_receives_;
   bool all_small_ = true;
-  std::unique_lock<std::mutex> lock_;  // Held throughout Run, except during a pause.
   const Deadline::Clock::time_point start_ = Deadline::Clock::now();
   bool holds_callers_memory_ = false;
 };
