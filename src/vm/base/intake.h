@@ -4,6 +4,7 @@
 #pragma once
 
 #include <atomic>
+#include <cassert>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -118,6 +119,7 @@ class Intake {
     if (lines == 0) [[unlikely]] {
       return PopOverflow();
     }
+    assert(message == At(head_));
     // A later lap may look for a stamp on any line, and must not find a step's bytes there.
     uint32_t head = head_;
     while (head = (head + kCacheLine) | kStamped, --lines != 0) At(head)->stamp = 0;

@@ -37,6 +37,7 @@ uint64_t ObjectTable::New(ObjectOptions& options) {
     if (taken_.compare_exchange_weak(taken, taken + 1)) break;
   }
   Record& record = RecordOf(id);
+  assert(PageOf(id).ids[id % kPageSlots].load() == 0);
   record.options = std::move(options);
   // Whoever learns the id synchronises with this thread to do so; nothing else pairs with these.
   record.owners.store(NoOwners(id) + 1, std::memory_order_relaxed);
@@ -86,6 +87,7 @@ bool ObjectTable::AddOwnerIfLive(uint64_t id) {
 }
 
 ObjectOptions* ObjectTable::RemoveOwner(uint64_t id) {
+  assert(IsLive(id));
   Record& record = RecordOf(id);
   if (--record.owners != NoOwners(id)) return nullptr;
   // As in New: a use that is not ordered with the drop may see either value.

@@ -9,6 +9,7 @@
 
 #include <array>
 #include <atomic>
+#include <cassert>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -32,7 +33,10 @@ class ObjectTable {
     return PageOf(id).ids[id % kPageSlots].load() == id;
   }
 
-  void AddOwner(uint64_t id) { ++RecordOf(id).owners; }
+  void AddOwner(uint64_t id) {
+    assert(IsLive(id));
+    ++RecordOf(id).owners;
+  }
   bool AddOwnerIfLive(uint64_t id);
   // For the last owner, makes the id stale and returns the object's options, to be moved from.
   // That owner must then call FinishDrop, which may destroy the table.

@@ -1,6 +1,7 @@
 #include "vm/order/dropped_objects.h"
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 namespace eagervm::internal {
@@ -71,6 +72,7 @@ void DroppedObjects::StopPolling() {
 }
 
 bool DroppedObjects::TryFreeSlot(uint32_t slot) {
+  assert(LastUses(slot).empty());
   if (poison_.any()) {
     if (!runs_user_code_) return false;
     poison_.Heal({slot, Use::kWrite}, kNever);

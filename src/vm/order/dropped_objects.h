@@ -30,6 +30,7 @@ class DroppedObjects {
   // The instruction's bytes most likely belong to what it writes, and are free only after that
   // object's release.
   void NoteBytes(const Message& message);
+  // With `all_idle`, no instruction or lease is unfinished.
   void Add(DropObject& drop, uint64_t order, bool all_idle);
 
   // Each batch begins and ends with these. While the VM thread naps it is sure to come back, so the
@@ -38,7 +39,8 @@ class DroppedObjects {
     if (any_polled()) PollOldest(clock);
   }
   void EndBatch(uint32_t nap) {
-    if (!due_.empty() && (nap == 0 || std::exchange(last_nap_, nap) != nap || due_.size() >= kBatch))
+    if (!due_.empty() &&
+        (nap == 0 || std::exchange(last_nap_, nap) != nap || due_.size() >= kBatch))
       releases_.AddDue(due_);
     if (std::exchange(ran_here_, false)) releases_.NoteRanHere();
     if (free_slots_.size() >= kSlotsAtOnce) objects_.Recycle(free_slots_);

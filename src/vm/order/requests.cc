@@ -120,6 +120,7 @@ void Scheduler::Serve(CallWhenReady& request) {
 
 void Scheduler::Serve(const WaitForObject& request, Answer& answer) {
   if (request.target.empty()) return;
+  assert(!idle_ || WaitsFor(request.target, request.use).empty());
   if (!idle_) hazards_.Collect(request.target.As(request.use), nullptr, answer.waits);
   if (outcomes_.poison().any() || !answer.waits.empty()) {
     answer.probe.emplace(outcomes_.poison(), request.target, order_);

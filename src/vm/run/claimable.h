@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cassert>
 
 #include "vm/base/parking.h"
 
@@ -36,7 +37,10 @@ class Claimable {
   virtual bool RunEarlierStep(uint64_t /*order*/) { return false; }
   // For a step that waits for `point`, which only earlier work can hold up. False if it gave up.
   virtual bool WaitInStep(Point point, Deadline deadline) = 0;
-  void Unclaim() { claimed_.store(false); }
+  void Unclaim() {
+    assert(claimed());
+    claimed_.store(false);
+  }
 
   // For any thread.
 

@@ -1,6 +1,7 @@
 #include "vm/run/job_queue.h"
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 namespace eagervm::internal {
@@ -60,6 +61,7 @@ Pause JobQueue::RunDue() {
   if (batch_.capacity() > 8 * kLeastReleaseBacklog) batch_.shrink_to_fit();
   batch_.swap(next_batch_);
   finished_before_batch_ = finished_.count();
+  assert(finished_before_batch_ + batch_.size() == num_due_.load());
   mutex_.unlock();
   bool naps = false;
   for (Job& job : batch_) {

@@ -178,6 +178,7 @@ class Queue {
   // Completes an entry whose waits are in place, and counts it.
   [[gnu::always_inline]] void Fill(Entry& entry, Message& message, size_t bytes, uint64_t order,
                                    Inference* inference) {
+    assert(finished_.count() <= pushed_);
     entry.size = sizeof(Entry) + entry.num_waits * sizeof(Point) + bytes;
     entry.order = order;
     entry.inference = inference;

@@ -75,6 +75,7 @@ bool WorkerGroup::RunOne(Worker& worker, int most) {
 void WorkerGroup::SetSearching(Worker& worker, bool searching) {
   if (worker.searching == searching) return;
   worker.searching = searching;
+  assert(searching || searching_workers_.load() > 0);
   searching_workers_ += searching ? 1 : -1;
 }
 
@@ -195,6 +196,7 @@ Worker* WorkerGroup::BeginAsCaller(bool takes_over) {
 }
 
 void WorkerGroup::RunAsCaller(Claimable& claimed) {
+  assert(has_guest_.load() && claimed.claimed());
   caller_.running = &claimed;
   if (!IsLeader(caller_)) caller_.until_sample = 0;  // Until it leads, each wait wakes a worker.
   RunAndTime(caller_, claimed, std::numeric_limits<int>::max());
