@@ -142,6 +142,20 @@ FAULTS = [
         "vm-on-caller",
     ),
     Fault(
+        "step-sends-to-a-sleeping-vm-thread",
+        "src/vm/threads/stand_in.cc",
+        "return RoleIn(options_).role == Role::kOutside &&",
+        "return RoleIn(options_).role != Role::kOutside ||",
+        "simulation-mode",
+    ),
+    Fault(
+        "sender-leaves-a-drop-unwatched",
+        "src/vm/threads/stand_in.cc",
+        "scheduler_.dropped().StopPolling();",
+        "{}",
+        "simulation-mode",
+    ),
+    Fault(
         "polled-drop-is-released-early",
         "src/vm/order/dropped_objects.cc",
         "unused ? Release(drop, order) : Watch(drop, order, 0);",

@@ -278,6 +278,21 @@ TEST_CASE("destroying a simulated Vm finishes its work, or says that it cannot",
   CHECK((warnings.str().find("abandoned") != std::string::npos) == leased);
 }
 
+TEST_CASE("what is sent while the VM thread rests is taken in, by it or by the sender", "[mode]") {
+  const auto program = [](Rig& rig) {
+    Object dropped = rig.vm->NewObject({.on_release = [&] { rig.log.Add("r"); }});
+    rig.Run(rig.a, {.writes = {rig.x}},
+            [&] { rig.Run(rig.b, {.writes = {rig.x, dropped}}, [&] { rig.log.Add("s"); }); });
+    ExpectOk(rig.vm->RunUntilIdle());
+    rig.log.Add("1");
+    rig.Run(rig.a, {.reads = {dropped}}, [&] { rig.log.Add("t"); });
+    dropped.Reset();
+    ExpectOk(rig.vm->RunUntilIdle());
+    rig.log.Add("2");
+  };
+  CHECK(OrdersOf(program) == Orders{"s1tr2"});
+}
+
 TEST_CASE("RunUntilIdle needs a simulation", "[mode]") {
   ExpectCode(Rig().vm->RunUntilIdle(), Code::kFailedPrecondition);
 }
