@@ -1,4 +1,5 @@
-// The intake (intake.h, intake.cc) and who runs the scheduler (vm_thread.cc). Each of CALLERS
+// The intake (intake.h, intake.cc) and who runs the scheduler (vm_thread.cc, stand_in.cc).
+// Each of CALLERS
 // outside threads submits SUBMITS instructions (0 or 1), waiting for room if it must, and then
 // waits: it stands in for the VM thread, or else asks it. A step on a worker submits LATE, which
 // overflow. The ring has RING lines, and a message takes one or is too long for it.
@@ -215,7 +216,7 @@ inline HasRoom() {
   atomic { served = PositionOf(tail) < position_end; Unlock(mutex) }
 }
 
-// ThreadedDriver::StandIn, round Scheduler::CatchUp. Sets `served` if it has caught up.
+// Driver::StandIn, round Scheduler::CatchUp. Sets `served` if it has caught up.
 inline StandIn(runs_user_code) {
   if
   :: atomic { !claim -> claim = true }
@@ -253,7 +254,7 @@ active [CALLERS] proctype Caller() {
      if
      :: message != kNone ->
         Stamp(false);
-        // Intake::PublishToSleeper, and ThreadedDriver::TakeInForSender.
+        // Intake::PublishToSleeper, and Driver::TakeInForSender.
         if :: word == kTakesIn -> StandIn(false); word = !served :: else fi;
         if :: word != 0 -> Wake() :: else fi;
         atomic { message = kNone; word = 0; served = false }
