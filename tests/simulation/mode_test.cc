@@ -293,6 +293,28 @@ TEST_CASE("what is sent while the VM thread rests is taken in, by it or by the s
   CHECK(OrdersOf(program) == Orders{"s1tr2"});
 }
 
+TEST_CASE("a brief step or release that asks a question never holds up its own answer", "[mode]") {
+  int refused = 0;
+  const auto program = [&](Rig& rig) {
+    const Stream pool = rig.vm->NewPool(Device::Cpu(), {.workers = 2}).value();
+    const auto ask = [&] {
+      const absl::StatusOr<bool> ready = rig.vm->IsReady(rig.y);
+      if (ready.ok()) return;
+      ExpectCode(ready.status(), Code::kFailedPrecondition);
+      ++refused;
+    };
+    for (int i = 0; i < 60; ++i) {
+      rig.Run(pool, {.writes = {rig.x}}, [] {});
+      rig.Run(pool, {.writes = {rig.x}, .brief = true}, ask);
+      rig.vm->NewObject({.on_release = ask, .brief = true});
+      if (i % 2 == 0) ExpectOk(rig.vm->Wait(rig.x));
+    }
+    rig.Sync();
+  };
+  OrdersOf(program, {}, /*seeds=*/40);
+  CHECK(refused > 0);
+}
+
 TEST_CASE("RunUntilIdle needs a simulation", "[mode]") {
   ExpectCode(Rig().vm->RunUntilIdle(), Code::kFailedPrecondition);
 }

@@ -169,7 +169,8 @@ int Scheduler::CountIfAllNeeded(const Target* awaited) const {
   if (awaited == nullptr) return static_cast<int>(messages.size());
   if (!awaited->range.whole()) return 0;
   std::array<uint32_t, 4 * kShortRun> needed;
-  uint32_t* first = needed.end();  // The latest come first, since they are the likeliest.
+  uint32_t* const end = needed.data() + needed.size();
+  uint32_t* first = end;  // The latest come first, since they are the likeliest.
   *--first = awaited->slot;
   for (size_t i = messages.size(); i-- > 0;) {
     const Message& message = *messages[i];
@@ -177,14 +178,14 @@ int Scheduler::CountIfAllNeeded(const Target* awaited) const {
     const absl::Span<const uint32_t> words = message.words();
     const auto writes_needed = [&](uint32_t word) {
       const Operand operand(word, nullptr);
-      return operand.writes() && std::find(first, needed.end(), operand.slot()) != needed.end();
+      return operand.writes() && std::find(first, end, operand.slot()) != end;
     };
     if (std::ranges::none_of(words, writes_needed)) {
       if (!message.brief()) return 0;
       continue;
     }
     for (const uint32_t word : words) {
-      if ((word & Operand::kRanged) == 0 && first != needed.begin()) *--first = word & kSlotMask;
+      if ((word & Operand::kRanged) == 0 && first != needed.data()) *--first = word & kSlotMask;
     }
   }
   return static_cast<int>(messages.size());
@@ -192,6 +193,7 @@ int Scheduler::CountIfAllNeeded(const Target* awaited) const {
 
 bool Scheduler::TakeOnWorker(Worker& worker, const WorkerGroup& group, Mutex& scheduler_mutex,
                              int most, int& taken) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  worker.has_scheduler = true;
   BeginBatch(/*runs_user_code=*/true);
   std::shared_ptr<InlineWorker>& own = worker.inline_state;
   if (own == nullptr) (own = NewShared<InlineWorker>())->is_caller = group.IsCaller(worker);
@@ -221,6 +223,7 @@ bool Scheduler::TakeOnWorker(Worker& worker, const WorkerGroup& group, Mutex& sc
     intake_.Pop(message);
     worker.inline_order = order_;
     step_is_unrecorded_ = true;
+    worker.has_scheduler = false;
     scheduler_mutex.unlock();
     queue.RunStep(self.message(), worker.inline_order);
     worker.inline_order = 0;
@@ -232,10 +235,12 @@ bool Scheduler::TakeOnWorker(Worker& worker, const WorkerGroup& group, Mutex& sc
       taken = -1;
       return false;
     }
+    worker.has_scheduler = true;
     step_is_unrecorded_ = false;
     on_worker_.Add();
   }
   EndBatch();
+  worker.has_scheduler = false;
   // Short waits are served faster by their caller, for whom the VM thread must nap.
   const bool should_nap = consecutive_short_waits_ >= kShortWaitsForNap && !intake_.napping();
   if (NeedsVmThread() || should_nap) taken = -1;

@@ -37,6 +37,7 @@ struct alignas(kCacheLine) Worker {
   Claimable* running = nullptr;           // The queue whose step it is in, or was last.
   size_t next = 0;                        // Where its next scan starts, so that queues take turns.
   bool searching = false;
+  bool has_scheduler = false;  // What it runs meanwhile is the VM thread's work, and may not wait.
   std::optional<uint64_t> guarded_progress;  // While it guards: the leader's, when the nap began.
   std::shared_ptr<InlineWorker> inline_state;
   uint64_t inline_order = 0;       // Of its step, if that is in no queue. Otherwise 0.

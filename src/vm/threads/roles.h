@@ -22,7 +22,9 @@ struct ThreadRole {
 
 // Another Vm's threads are outside.
 inline ThreadRole RoleIn(const VmOptions& vm) {
-  return this_thread.vm == &vm ? this_thread : ThreadRole{};
+  if (this_thread.vm != &vm) return {};
+  const bool stands_in = this_thread.worker != nullptr && this_thread.worker->has_scheduler;
+  return stands_in ? ThreadRole{&vm, Role::kScheduler} : this_thread;
 }
 
 class ScopedRole {
