@@ -1,8 +1,7 @@
 // The intake (intake.h, intake.cc) and who runs the scheduler (vm_thread.cc, stand_in.cc).
-// Each of CALLERS
-// outside threads submits SUBMITS instructions (0 or 1), waiting for room if it must, and then
-// waits: it stands in for the VM thread, or else asks it. A step on a worker submits LATE, which
-// overflow. The ring has RING lines, and a message takes one or is too long for it.
+// Each of CALLERS outside threads submits SUBMITS instructions (0 or 1), waiting for room if it must,
+// and then waits: it stands in for the VM thread, or else asks it. A step on a worker submits LATE,
+// which overflow. The ring has RING lines, and a message takes one or is too long for it.
 //
 // Properties: every message is taken once, after it is written, in the order of the places; no line
 // is reused before it is popped; only the VM thread takes what needs it; a sender runs no brief

@@ -169,6 +169,7 @@ bool Intake::BeginRest(Rest rest, uint32_t head) {
   // An overflow always wakes the reader, so only the ring needs the flag.
   static_assert(kAsleep == static_cast<int>(Rest::kSleep) &&
                 kNapping == static_cast<int>(Rest::kNap));
+  if (rest == Rest::kNap) CountNap();
   uint64_t tail = tail_.load();
   return PositionOf(tail) == PositionOf(head) &&
          tail_.compare_exchange_strong(tail, tail | static_cast<uint8_t>(rest));

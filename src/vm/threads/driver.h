@@ -79,6 +79,7 @@ class Driver : public Waiter {
   // The loop ends at `end`, or at Stop. One that `spins` polls for a moment before it sleeps.
   virtual absl::Status AddLoop(std::string name, Loop loop, Point end, bool spins) = 0;
   virtual void AwaitEndOfLoop() {}
+  virtual void YieldCore() {}
   void StopWorkers();
 
   // stand_in.cc
@@ -86,11 +87,12 @@ class Driver : public Waiter {
   bool TakeInForSender();
   // Both are Scheduler::TakeOnWorker. The first takes the scheduler if it can, and returns `taken`.
   int StandInOnWorker(Worker& worker, const WorkerGroup& group, int most);
-  virtual bool TakeOnWorker(Worker& worker, const WorkerGroup& group, int most, int& taken);
+  virtual bool TakeOnWorker(Worker& worker, const WorkerGroup& group, int most,
+                            int& taken) ABSL_NO_THREAD_SAFETY_ANALYSIS;
 
   const VmOptions& options_;
   Intake& intake_;
-  Scheduler& scheduler_;
+  Scheduler& scheduler_ ABSL_GUARDED_BY(scheduler_mutex_);
   BuiltinQueues& builtin_;
   std::atomic<WorkerGroup*> led_by_caller_ = nullptr;  // It is a hint.
 

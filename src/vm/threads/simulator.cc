@@ -32,7 +32,11 @@ absl::Status Simulator::StartScheduler() {
   });
   intake_actor_ = &AddActor(Role::kScheduler, nullptr, [this] { return RunVmThread(), Pause(); });
   for (HostQueue* own : {&builtin_.control, &builtin_.barriers}) {
-    AddActor(Role::kScheduler, own, [own] { return own->Run(1, false), Pause{own->blocker()}; });
+    AddActor(Role::kScheduler, own, [this, own] {
+      const Lock lock(scheduler_mutex_);
+      own->Run(1, /*brief_only=*/false);
+      return Pause{own->blocker()};
+    });
   }
   return absl::OkStatus();
 }
@@ -50,20 +54,23 @@ void Simulator::AddClaimable(Queue& queue, Claimable& own, size_t place) {
 void Simulator::RunVmThread() {
   const Lock lock(scheduler_mutex_);
   intake_.EndRest();
+  intake_.TakeEarlierWake();
   intake_.set_patient_stream(0);
   scheduler_.TakeMessages(1 << Below(4));
   sleeps_for_long_ = false;
   if (intake_.Peek() != nullptr) return;
   scheduler_.dropped().StopPolling();  // Nothing polls between turns.
   const uint64_t choice = Below(4);
-  if (choice == 0) return;
-  const Intake::Rest rest = choice == 1 ? Intake::Rest::kSleep : Intake::Rest::kNap;
-  sleeps_for_long_ = intake_.BeginRest(rest, intake_.head()) && rest == Intake::Rest::kSleep;
+  if (choice == 0 || scheduler_.HasWork()) return;
+  const bool sleeps = choice == 1;
+  if (sleeps) scheduler_.PrepareToSleep();
+  const Intake::Rest rest = sleeps ? Intake::Rest::kSleep : Intake::Rest::kNap;
+  const bool rests = !intake_.TakeEarlierWake() && intake_.BeginRest(rest, intake_.head());
+  sleeps_for_long_ = rests && sleeps;
 }
 
-// A nap ends by itself. A sleep does not, so a missing wake-up stops the simulation.
-bool Simulator::VmThreadCanRun() {
-  if (intake_.resting() && !intake_.napping()) return false;
+bool Simulator::HasWorkToTakeIn() {
+  const Lock lock(scheduler_mutex_);
   const DroppedObjects& dropped = scheduler_.dropped();
   return intake_.Peek() != nullptr || dropped.any_polled() || dropped.any_due();
 }
@@ -148,7 +155,9 @@ void Simulator::RunOnWorker(Claimable& queue, size_t place, bool launches) {
 }
 
 bool Simulator::CanRun(const Actor& actor) {
-  if (&actor == intake_actor_) return VmThreadCanRun();
+  // A nap ends by itself. A sleep does not, so a missing wake-up stops the simulation.
+  if (actor.role == Role::kScheduler && intake_.resting() && !intake_.napping()) return false;
+  if (&actor == intake_actor_) return HasWorkToTakeIn();
   Claimable* const queue = actor.queue;
   if (queue == nullptr) return true;
   if (WorkerGroup* group = queue->workers()) {
@@ -233,6 +242,7 @@ bool Simulator::WaitForAny(absl::Span<const Point> points, Deadline /*deadline*/
 
 absl::Status Simulator::CheckProgress() {
   if (!stuck_) return absl::OkStatus();
+  const Lock lock(scheduler_mutex_);
   return absl::DeadlineExceededError("the simulation can go no further:\n" + scheduler_.Describe());
 }
 

@@ -70,7 +70,7 @@ class Simulator final : public Driver {
   SimulatedWorker* WakeAnyWorker(WorkerGroup& group);  // Null if none can move.
   void RunOnWorker(Claimable& queue, size_t place, bool launches);
   void RunVmThread();
-  bool VmThreadCanRun();
+  bool HasWorkToTakeIn();
   bool CanRun(const Actor& actor);
   uint64_t OrderOfWaitingStep();  // Of the innermost, or 0 if that is no step.
   bool RunInWaitingSeat();

@@ -32,8 +32,7 @@ bool Driver::CatchUpAndUnlock(bool runs_user_code, SchedulerAction action) {
       waits > short_waits_for_nap_ && waits % kShortWaitsForNap == 0 && !intake_.napping();
   scheduler_mutex_.unlock();
   if (wakes) intake_.Wake();
-  // The VM thread is most likely waiting for this very core.
-  if (nap_is_overdue && runs_by_itself()) YieldIfItPays();
+  if (nap_is_overdue) YieldCore();  // The VM thread is most likely waiting for this very core.
   return caught_up;
 }
 

@@ -33,6 +33,7 @@ class ThreadedDriver final : public Driver {
   void RemoveWorker(WorkerGroup& group) override;
   absl::Status AddLoop(std::string name, Loop loop, Point end, bool spins) override;
   void AwaitEndOfLoop() override { JoinOne(); }
+  void YieldCore() override { YieldIfItPays(); }
   void RunWorker(Worker& worker, WorkerGroup& group);
   void RunErrands(Worker& worker);
   absl::Status StartThread(std::string name, absl::AnyInvocable<void()> body);

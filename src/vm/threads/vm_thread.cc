@@ -57,7 +57,9 @@ bool ThreadedDriver::AwaitWork() {
     std::this_thread::yield();
     scheduler_mutex_.lock();
   };
-  return Spin([this] { return scheduler_.HasWork(); }, yield);
+  return Spin([this]()
+                  ABSL_EXCLUSIVE_LOCKS_REQUIRED(scheduler_mutex_) { return scheduler_.HasWork(); },
+              yield);
 }
 
 void ThreadedDriver::Sleep() {
@@ -177,7 +179,7 @@ bool ThreadedDriver::TryAsVmThread(bool runs_user_code, bool insists, SchedulerA
 // Brief steps that queued behind a long one would otherwise go on being queued for as long as the
 // producer keeps up, at several times the cost of running inline.
 void ThreadedDriver::FinishBriefBacklog() {
-  Spin([this] {
+  Spin([this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     if (!scheduler_.BacklogIsBrief()) return true;
     // The backlog is finite, since nothing is taken in meanwhile.
     for (int moved = 1; moved > 0;) {
