@@ -92,8 +92,11 @@ if libtorch_libs[0].found() and libtorch_libs[1].found()
   libtorch_dep = declare_dependency(dependencies: libtorch_libs)
 endif
 
-# For the tests. It is the one that runs Meson.
-python3 = import('python').find_installation(required: build_tests ? get_option('tests') : false)
+# For the tests. The one that runs Meson starts faster than a wrapper on the PATH, such as pyenv's.
+python3 = import('python').find_installation(required: false)
+if not python3.found()  # An old Meson wants distutils there.
+  python3 = find_program('python3', required: get_option('tests'))
+endif
 
 # For tests that would otherwise spend half their time in page faults.
 huge_pages = {'GLIBC_TUNABLES': 'glibc.malloc.hugetlb=1'}

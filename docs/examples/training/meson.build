@@ -38,7 +38,7 @@ endif
 fashion_mnist = '/usr/share/datasets/fashion-mnist'
 commands = {'': [train_mlp_exe], '-devices': [train_mlp_exe, '--devices', '2']}
 if test_ranks
-  commands += {'-mpi': [mpirun, '3', train_mlp_cpu_exe]}
+  commands += {'-mpi': [mpirun, '3', train_mlp_exe]}
 endif
 foreach mode, command : commands
   foreach suffix, flags : {'': [], '-program': ['--program']}
