@@ -57,9 +57,7 @@ bool ThreadedDriver::AwaitWork() {
     std::this_thread::yield();
     scheduler_mutex_.lock();
   };
-  return Spin([this]()
-                  ABSL_EXCLUSIVE_LOCKS_REQUIRED(scheduler_mutex_) { return scheduler_.HasWork(); },
-              yield);
+  return Spin([this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return scheduler_.HasWork(); }, yield);
 }
 
 void ThreadedDriver::Sleep() {
