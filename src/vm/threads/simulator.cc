@@ -154,10 +154,10 @@ void Simulator::RunOnWorker(Claimable& queue, size_t place, bool launches) {
   }
 }
 
-bool Simulator::CanRun(const Actor& actor) {
+bool Simulator::CanRun(const Actor& actor, bool intake_has_work) {
   // A nap ends by itself. A sleep does not, so a missing wake-up stops the simulation.
   if (actor.role == Role::kScheduler && intake_.resting() && !intake_.napping()) return false;
-  if (&actor == intake_actor_) return HasWorkToTakeIn();
+  if (&actor == intake_actor_) return intake_has_work;
   Claimable* const queue = actor.queue;
   if (queue == nullptr) return true;
   if (WorkerGroup* group = queue->workers()) {
@@ -195,12 +195,13 @@ bool Simulator::RunInWaitingSeat() {
 }
 
 Simulator::Actor* Simulator::Pick() {
+  const bool intake_has_work = HasWorkToTakeIn();  // The scheduler's lock comes before this one.
   const Lock lock(ready_mutex_);
   size_t picked = ready_.size();
   const size_t start = Below(ready_.size());
   for (size_t i = 0; i < ready_.size(); ++i) {
     const size_t index = (start + i) % ready_.size();
-    if (!CanRun(*ready_[index])) continue;
+    if (!CanRun(*ready_[index], intake_has_work)) continue;
     const uint64_t weight = ready_[index]->skip_weight;
     const bool willing = Below(weight) == 0;
     if (willing || picked == ready_.size() || weight < ready_[picked]->skip_weight) picked = index;

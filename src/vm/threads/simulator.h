@@ -71,7 +71,7 @@ class Simulator final : public Driver {
   void RunOnWorker(Claimable& queue, size_t place, bool launches);
   void RunVmThread();
   bool HasWorkToTakeIn();
-  bool CanRun(const Actor& actor);
+  bool CanRun(const Actor& actor, bool intake_has_work);
   uint64_t OrderOfWaitingStep();  // Of the innermost, or 0 if that is no step.
   bool RunInWaitingSeat();
   Actor* Pick();
