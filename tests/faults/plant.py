@@ -19,8 +19,8 @@ from pathlib import Path
 
 from faults import FAULTS, ROOT, Fault
 
-# The folders whose tests are tried, after the fault's own first choice.
-FOLDERS = ("vm", "tensor", "simulation")
+# The programs whose tests are tried, after the fault's own first choice.
+PROGRAMS = {"vm_test", "vm_process_test", "tensor_test", "matmul_process_test", "simulation_test"}
 # A test hangs if it takes this many times longer than without the fault, and at least this long.
 HANG_FACTOR = 10
 HANG_SECONDS = 10
@@ -31,8 +31,7 @@ class Build:
         self.folder = folder.resolve()
         self.rules = json.loads(subprocess.check_output(["ninja", "-C", folder, "-t", "compdb"]))
         tests = json.loads((folder / "meson-info/intro-tests.json").read_text())
-        folders = [self.folder / "tests" / name for name in FOLDERS]
-        self.tests = {t["name"]: t for t in tests if Path(t["cmd"][0]).parent in folders}
+        self.tests = {t["name"]: t for t in tests if Path(t["cmd"][0]).name in PROGRAMS}
 
     def ninja(self, *arguments: str) -> str:
         command = ["ninja", "-j", str(len(os.sched_getaffinity(0))), *arguments]
