@@ -33,6 +33,7 @@ tensor_test_runs = {}
 tools_test_parts = []
 tools_test_runs = {}
 strict = ['--warn', 'NoAssertions']
+long_cases = {'EAGERVM_TEST_LONG': '1'}  # See support/watchdog.cc.
 
 subdir('vm')
 if build_tensor

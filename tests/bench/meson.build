@@ -16,7 +16,8 @@ tools_test_parts += declare_dependency(
     '-DEAGERVM_BENCH_VERSION="@0@"'.format(meson.project_version()),
   ],
   dependencies: bench_cpu_dep)
-tools_test_runs += {'bench': {'args': '[bench]', 'depends': [bench_exe, bench_cpu_exe], 'timeout': 600}}
+tools_test_runs += {
+  'bench': {'args': '[bench]', 'env': long_cases, 'depends': [bench_exe, bench_cpu_exe], 'timeout': 600}}
 
 if not python3.found()
   subdir_done()

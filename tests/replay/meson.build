@@ -6,9 +6,9 @@ tools_test_parts += declare_dependency(
   dependencies: replay_dep)
 no_match = catch2_dep.version().version_compare('>= 3') ? 'UnmatchedTestSpec' : 'NoTests'
 tools_test_runs += {
-  'replay': {'args': '[replay]', 'depends': replay_exe},
+  'replay': {'args': '[replay]', 'env': long_cases, 'depends': replay_exe},
   'replay-corpus': {'args': ['--warn', no_match, 'the corpus gives its reference figures'],
-                    'depends': replay_exe, 'timeout': 900}}
+                    'env': long_cases, 'depends': replay_exe, 'timeout': 900}}
 
 if not python3.found()
   subdir_done()
