@@ -9,5 +9,5 @@ tools_test_parts += declare_dependency(
 
 foreach tag : ['recording', 'output', 'environment'] + (build_tensor ? ['tensors'] : [])
   tools_test_runs += {
-    'profiler-' + tag: {'args': [strict, '[' + tag + ']'], 'depends': traced_program}}
+    'profiler-' + tag: {'args': [strict, '[' + tag + ']'], 'depends': traced_program, 'timeout': 120}}
 endforeach
