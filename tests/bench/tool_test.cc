@@ -41,12 +41,8 @@ bool HasTwoCores() {
 
 void CheckRefused(const Strings& arguments, int status, const std::string& cause,
                   const char* tool = EAGERVM_BENCH_CPU_EXE) {
-  const ToolResult result = RunTool(tool, arguments);
-  CAPTURE(arguments, result.err);
-  CHECK(result.status == status);
-  CHECK(result.out.empty());
-  CHECK(Lines(result.err).size() == 1);
-  CHECK(Contains(result.err, cause));
+  CAPTURE(arguments);
+  CheckOneLineError(RunTool(tool, arguments), status, cause);
 }
 
 TEST_CASE("--list names each benchmark once, and has every family", "[bench]") {

@@ -39,14 +39,6 @@ Json RunJson(std::vector<std::string> arguments) {
   return Json(result.out);
 }
 
-void CheckOneLineError(const ToolResult& result, int status, const std::string& cause) {
-  CAPTURE(result.err, cause);
-  CHECK(result.status == status);
-  CHECK(result.out.empty());
-  CHECK(std::count(result.err.begin(), result.err.end(), '\n') == 1);
-  CHECK(Contains(result.err, cause));
-}
-
 std::string Example(const std::string& name) {
   return EAGERVM_SOURCE_ROOT "/docs/examples/traces/" + name + ".et.json.gz";
 }

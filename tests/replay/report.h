@@ -31,8 +31,6 @@ class Json {
 // Adds --json. Throws unless the tool succeeds, prints JSON and leaves standard error empty.
 Json RunJson(std::vector<std::string> arguments);
 
-void CheckOneLineError(const ToolResult& result, int status, const std::string& cause);
-
 // The path of a bundled PyTorch trace.
 std::string Example(const std::string& name);
 

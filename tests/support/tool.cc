@@ -5,8 +5,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <stdexcept>
 
+#include "support/catch.h"
 #include "trace/files.h"
 
 namespace eagervm::testing {
@@ -31,6 +33,15 @@ ToolResult RunTool(const std::string& executable, std::vector<std::string> argum
     throw std::runtime_error("cannot run " + executable);
   }
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, ReadText(out.path()), ReadText(err.path())};
+}
+
+void CheckOneLineError(const ToolResult& result, int status, const std::string& cause) {
+  CAPTURE(result.err, cause);
+  CHECK(result.status == status);
+  CHECK(result.out.empty());
+  CHECK(std::ranges::count(result.err, '\n') == 1);
+  CHECK(result.err.ends_with('\n'));
+  CHECK(Contains(result.err, cause));
 }
 
 }  // namespace eagervm::testing

@@ -14,4 +14,6 @@ struct ToolResult {
 
 ToolResult RunTool(const std::string& executable, std::vector<std::string> arguments);
 
+void CheckOneLineError(const ToolResult& result, int status, const std::string& cause);
+
 }  // namespace eagervm::testing
