@@ -43,6 +43,7 @@ class ABSL_SCOPED_LOCKABLE UniqueLock {
 };
 
 // A condition variable. Call Wait in a loop, since the analysis does not see into a predicate.
+// Unlike std::condition_variable_any it allocates nothing, so a kernel may make one.
 class Condition : private std::condition_variable {
  public:
   using condition_variable::notify_all;
