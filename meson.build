@@ -92,15 +92,6 @@ if libtorch_libs[0].found() and libtorch_libs[1].found()
   libtorch_dep = declare_dependency(dependencies: libtorch_libs)
 endif
 
-# For the tests. The one that runs Meson starts faster than a wrapper on the PATH, such as pyenv's.
-python3 = import('python').find_installation(required: false)
-if not python3.found()  # An old Meson wants distutils there.
-  python3 = find_program('python3', required: get_option('tests'))
-endif
-
-# For tests that would otherwise spend half their time in page faults.
-huge_pages = {'GLIBC_TUNABLES': 'glibc.malloc.hugetlb=1'}
-
 public_include = include_directories('include')
 private_include = include_directories('src')
 
@@ -109,6 +100,15 @@ if build_tools
   subdir('bench')
 endif
 if build_tests
+  # The Python that runs Meson starts faster than a wrapper on the PATH, such as pyenv's.
+  python3 = import('python').find_installation(required: false)
+  if not python3.found()  # An old Meson wants distutils there.
+    python3 = find_program('python3', required: get_option('tests'))
+  endif
+
+  # For tests that would otherwise spend half their time in page faults.
+  huge_pages = {'GLIBC_TUNABLES': 'glibc.malloc.hugetlb=1'}
+
   subdir('docs/examples')
   subdir('tests')
 endif

@@ -57,7 +57,7 @@ foreach name, run : {
       {'EAGERVM_SIM_LAZY_LOADING': '1', 'EAGERVM_SIM_CONNECTIONS': '8'}],
     'one-connection': [
       '[random]', {'EAGERVM_SIM_LAZY_LOADING': '1', 'EAGERVM_SIM_CONNECTIONS': '1'}]}
-  test('sim-' + name, sim_cuda_test, args: ['--warn', 'NoAssertions', run[0]], env: run[1],
+  test('sim-' + name, sim_cuda_test, args: [strict, run[0]], env: run[1],
     suite: 'cuda-sim', timeout: 600)
 endforeach
 test('sim-fails-without-event-waits', find_program('core/without_waits'), args: sim_cuda_test,

@@ -30,6 +30,6 @@ simulation_test = executable('simulation_test', simulation_sources,
   link_with: lazy_backend_lib,
   dependencies: simulation_deps)
 foreach tag : simulation_tags
-  test('simulation-' + tag, simulation_test, args: ['--warn', 'NoAssertions', '[' + tag + ']'],
+  test('simulation-' + tag, simulation_test, args: [strict, '[' + tag + ']'],
     env: huge_pages, suite: 'one-thread', timeout: 300)
 endforeach

@@ -29,7 +29,7 @@ vm_test = executable('vm_test',
 foreach tag : ['order', 'sequential', 'errors', 'bounds', 'threads', 'lifetimes', 'releases',
                'access', 'waits', 'stopping', 'device', 'conformance', 'random', 'look-ahead',
                'helping', 'pools', 'on-caller', 'schedules', 'wake', 'watchdog']
-  test('vm-' + tag, vm_test, args: ['--warn', 'NoAssertions', '[' + tag + ']'], timeout: 300)
+  test('vm-' + tag, vm_test, args: [strict, '[' + tag + ']'], timeout: 300)
 endforeach
 
 process_test = executable('vm_process_test', 'process_test.cc',

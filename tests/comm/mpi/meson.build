@@ -9,7 +9,7 @@ comm_mpi_test = executable('comm_mpi_test', 'world.cc',
 
 # All ranks must run the cases in one order, and recent versions of Catch2 shuffle them by default.
 comm_mpi_suite = [
-  comm_mpi_test, '--order', 'decl', '--warn', 'NoAssertions', '[collectives],[global],[peers]']
+  comm_mpi_test, '--order', 'decl', strict, '[collectives],[global],[peers]']
 
 foreach devices, ranks : {'11': '2', '111': '3', '1111': '4', '22': '2'}
   test('comm-mpi-' + devices, comm_mpirun,

@@ -10,7 +10,7 @@ sim_nccl_test = executable('sim_nccl_test',
   'sim/rules_test.cc', 'sim_world.cc', 'traffic_test.cc',
   dependencies: [comm_suite_dep, sim_nccl_dep, sim_device_dep])
 foreach tag : ['rules', 'opening', 'failures', 'contexts', 'programs', 'traffic']
-  test('sim-nccl-' + tag, sim_nccl_test, args: ['--warn', 'NoAssertions', '[' + tag + ']'],
+  test('sim-nccl-' + tag, sim_nccl_test, args: [strict, '[' + tag + ']'],
     suite: 'cuda-sim', timeout: 300)
 endforeach
 
@@ -22,12 +22,12 @@ if get_option('b_sanitize') == 'none'  # Each takes minutes there, and those two
 endif
 foreach world : worlds
   test('sim-comm-' + '-'.join(world), sim_nccl_test,
-    args: ['--warn', 'NoAssertions', one_rank_tags + (world[1] == '4' ? '' : ',[peers]')],
+    args: [strict, one_rank_tags + (world[1] == '4' ? '' : ',[peers]')],
     env: {'EAGERVM_TEST_WORLD': world[0], 'EAGERVM_TEST_DEVICES': world[1]},
     suite: 'cuda-sim', timeout: 600)
 endforeach
 
-test('sim-nccl-random-faults', sim_nccl_test, args: ['--warn', 'NoAssertions', '[random-faults]'],
+test('sim-nccl-random-faults', sim_nccl_test, args: [strict, '[random-faults]'],
   env: {'EAGERVM_TEST_DEVICES': '1111'}, suite: 'cuda-sim', timeout: 300)
 
 sim_nccl_stuck_test = executable('sim_nccl_stuck_test', 'stuck_test.cc',
