@@ -120,9 +120,11 @@ class Intake {
       return PopOverflow();
     }
     assert(message == At(head_));
-    // A later lap may look for a stamp on any line, and must not find a step's bytes there.
+    // A later lap may look for a stamp on any line, and must not find a step's bytes there. The
+    // first line is cleared for speed: AMD's cores do not prefetch the right to write a line that
+    // they share, so each atomic of the next lap's producer would wait for the other core.
     uint32_t head = head_;
-    while (head = (head + kCacheLine) | kStamped, --lines != 0) At(head)->stamp = 0;
+    for (; lines != 0; --lines, head = (head + kCacheLine) | kStamped) At(head)->stamp = 0;
     head_ = head;
   }
 
@@ -153,6 +155,10 @@ class Intake {
   uint32_t end() const { return PositionOf(tail_.load()); }
   static int LinesBetween(uint32_t end, uint32_t later_end) {
     return PositionOf(later_end - end) / kCacheLine;
+  }
+  int UnreadLinesBefore(uint32_t end) const {  // As of the last FreePopped.
+    const uint32_t bytes = PositionOf(end - freed_.count());
+    return bytes <= kRingBytes ? bytes / kCacheLine : 0;
   }
   void Wake() {
     if (resting()) EndRest();

@@ -24,10 +24,14 @@ inline constexpr int kBatch = 256;
 // thread lets a batch build up rather than fight it for each cache line.
 inline constexpr int kStreamingRun = 8;
 inline constexpr std::chrono::nanoseconds kBatchDelay{2000};
-// After a batch this large, all of which it has run itself, it waits up to so many times as long.
-// After a smaller one the sender is more often waiting for those very steps.
-inline constexpr int kFastBatch = 24;
-inline constexpr int kMostBatchDelays = 16;
+// A reader that runs the steps itself doubles that delay up to this, while the sender takes no
+// longer than this for a line of the ring, and one delay fills less than one part in so many of the
+// window. See Pacer.
+inline constexpr std::chrono::nanoseconds kLongestBatchDelay = 16 * kBatchDelay;
+inline constexpr std::chrono::nanoseconds kSlowestLine{200};
+inline constexpr uint32_t kLagShare = 8;
+// With this many lines unread, a batch and its prefetches keep clear of the sender.
+inline constexpr int kLeastLag = kBatch + 64;
 
 // A worker that runs steps straight from the intake times them, and shows progress, this often.
 inline constexpr int kInlineRun = 128;

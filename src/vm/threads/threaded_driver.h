@@ -41,7 +41,6 @@ class ThreadedDriver final : public Driver {
 
   // vm_thread.cc
   void RunScheduler();
-  void KeepBehindSender();
   bool AwaitWork() ABSL_EXCLUSIVE_LOCKS_REQUIRED(scheduler_mutex_);
   void Sleep() ABSL_EXCLUSIVE_LOCKS_REQUIRED(scheduler_mutex_);
   bool LeaveToWorker() ABSL_EXCLUSIVE_LOCKS_REQUIRED(scheduler_mutex_);

@@ -2,28 +2,19 @@
 // and others may then stand in for it. See stand_in.cc.
 #include <algorithm>
 
+#include "vm/threads/pacer.h"
 #include "vm/threads/threaded_driver.h"
 
 namespace eagervm::internal {
 
-namespace {
-
-void LetBatchBuildUp() {
-  for (const auto end = Clock::now() + kBatchDelay; Clock::now() < end;) RelaxCore();
-}
-
-}  // namespace
-
 void ThreadedDriver::RunScheduler() {
   const ScopedRole role(options_, Role::kScheduler);
   scheduler_mutex_.lock();
-  for (;;) {
+  for (Pacer pacer(intake_, wanted_);;) {
     const int done = scheduler_.TakeMessages(kBatch) + scheduler_.RunOwnQueues();
     if (LeaveToWorker()) continue;
-    if (done > 0 && done < kBatch && scheduler_.run_length() >= kStreamingRun) {
-      const bool inline_and_fast = done >= kFastBatch && scheduler_.busy_queues().empty();
-      inline_and_fast ? KeepBehindSender() : LetBatchBuildUp();
-    }
+    if (done > 0 && scheduler_.run_length() >= kStreamingRun)
+      pacer.KeepBehind(done >= kBatch, done >= kStreamingRun && scheduler_.busy_queues().empty());
     if (scheduler_.consecutive_short_waits() >= short_waits_for_nap_ && YieldToCaller()) continue;
     if (AwaitWork()) {
       FinishBriefBacklog();
@@ -35,20 +26,6 @@ void ThreadedDriver::RunScheduler() {
   scheduler_.dropped().StopPolling();
   scheduler_mutex_.unlock();
   scheduler_stopped_.Advance();
-}
-
-// Each time that this thread catches up with a fast sender, it takes away the cache lines that the
-// sender is about to write. So it stays behind for as long as the sender keeps up its pace, and no
-// caller needs the scheduler. A look at the pace costs the sender a line, so it takes few.
-void ThreadedDriver::KeepBehindSender() {
-  uint32_t end = intake_.end();
-  for (int i = 0; i < kMostBatchDelays && !wanted_.load(); ++i) {
-    LetBatchBuildUp();
-    if (i % 2 != 0) continue;
-    const uint32_t before = std::exchange(end, intake_.end());
-    if (Intake::LinesBetween(before, end) < kStreamingRun) break;
-  }
-  if (wanted_.load()) wanted_.store(false);
 }
 
 bool ThreadedDriver::AwaitWork() {
@@ -147,8 +124,8 @@ bool ThreadedDriver::OfferToStandIn(Worker& worker, WorkerGroup& group) {
     if (taken > 0) group.NoteStepTime(worker, (Clock::now() - start) / taken, taken), ++stand_ins_;
     return taken != 0;
   };
-  while (Spin(take_some) && taken > 0) {
-    if (taken >= kStreamingRun && taken < kInlineRun) LetBatchBuildUp();
+  for (Pacer pacer(intake_, wanted_); Spin(take_some) && taken > 0;) {
+    if (taken >= kStreamingRun) pacer.KeepBehind(taken == kInlineRun, /*may_lag=*/true);
   }
   WorkerGroup* mine = &group;
   accepted_.compare_exchange_strong(mine, nullptr);
@@ -158,7 +135,10 @@ bool ThreadedDriver::OfferToStandIn(Worker& worker, WorkerGroup& group) {
 
 bool ThreadedDriver::TryAsVmThread(bool runs_user_code, bool insists, SchedulerAction action) {
   const auto try_once = [&] { return StandIn(runs_user_code, action); };
-  if (!insists && accepted_.load() != nullptr) return false;  // That worker will answer sooner.
+  if (!insists && accepted_.load() != nullptr) {  // That worker will answer sooner.
+    if (!wanted_.load()) wanted_.store(true);
+    return false;
+  }
   if (try_once()) return true;
   if (!insists) return false;
   if (Spin(try_once)) return true;
