@@ -1,6 +1,6 @@
 vm_sources = files(
   'base/intake.cc', 'base/object_table.cc', 'base/parking.cc', 'base/process.cc',
-  'base/timeline.cc',
+  'base/steering.cc', 'base/timeline.cc',
   'errors/error.cc', 'errors/failure_log.cc', 'errors/outcomes.cc', 'errors/poison.cc',
   'run/device_queue.cc', 'run/fifo_queue.cc', 'run/host_queue.cc', 'run/job_queue.cc', 'run/look_ahead_queue.cc',
   'run/pool_queue.cc', 'run/stream_table.cc', 'run/worker_group.cc',

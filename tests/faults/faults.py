@@ -128,6 +128,13 @@ FAULTS = [
         "vm-pools",
     ),
     Fault(
+        "woken-worker-stays-bound",
+        "src/vm/threads/threaded_driver.cc",
+        "worker.steering.End();",
+        "",
+        "vm-steering",
+    ),
+    Fault(
         "caller-helps-without-leave",
         "src/vm/run/pool_queue.h",
         "bool callers_help() const { return callers_help_; }",

@@ -32,6 +32,9 @@ foreach tag : ['order', 'sequential', 'errors', 'bounds', 'threads', 'lifetimes'
   test('vm-' + tag, vm_test, args: [strict, '[' + tag + ']'], timeout: 300)
 endforeach
 
+test('vm-steering', executable('vm_steering_test', 'steering_test.cc', dependencies: rig_dep),
+  args: [strict, '[steering]'], timeout: 120)
+
 process_test = executable('vm_process_test', 'process_test.cc',
   include_directories: include_directories('..'),
   dependencies: [light_dep, eagervm_dep])

@@ -204,6 +204,42 @@ TEST_CASE("a worker follows a chain for a few tasks, if there is much else to do
                                                : "other 1 2 3 4 5 6 7 8 9 10");
 }
 
+TEST_CASE("with little left to do, the head of the longest chain starts first", "[pools]") {
+  const int priority = GENERATE(0, 1);
+  const PoolRig rig(2);
+  const Gate other_worker = rig.Hold(rig.pool), gate = rig.Hold(rig.pool);
+  rig.Run(rig.pool, {}, rig.log("lone"));
+  rig.Run(rig.pool, {.priority = priority}, rig.log("second"));
+  for (const char* name : {"y1", "y2"}) rig.Run(rig.pool, {.writes = {rig.y}}, rig.log(name));
+  for (const char* name : {"x1", "x2", "x3"}) rig.Run(rig.pool, {.writes = {rig.x}}, rig.log(name));
+  ExpectTimeout(rig.vm->Synchronize(OnceIdle()));
+  gate.Open();
+  rig.log.Await("x3");
+  other_worker.Open();
+  rig.Sync();
+  rig.ExpectLog(priority == 0 ? "x1 y1 x2 lone second y2 x3" : "second x1 y1 x2 lone y2 x3");
+}
+
+// It adds to a chain, until `done`.
+struct EndlessChain {
+  absl::Status operator()() const {
+    return *done ? absl::OkStatus() : rig->vm->Submit(rig->pool, {.writes = {rig->y}}, *this);
+  }
+  const PoolRig* rig;
+  std::atomic<bool>* done;
+};
+
+TEST_CASE("a chain that never ends starves nothing", "[pools]") {
+  std::atomic<bool> done = false;
+  const PoolRig rig(2);
+  const Gate other_worker = rig.Hold(rig.pool), gate = rig.Hold(rig.pool);
+  for (int i = 0; i < 32; ++i) rig.Run(rig.pool, {.writes = {rig.y}}, EndlessChain{&rig, &done});
+  rig.Run(rig.pool, {}, [&] { done = true, other_worker.Open(); });
+  gate.Open();
+  rig.Sync();
+  CHECK(done);
+}
+
 // By then one worker is most likely running them straight from the intake.
 TEST_CASE_METHOD(PoolRig, "a step that blocks after many tiny ones holds up only what follows it",
                  "[pools]") {

@@ -5,6 +5,7 @@
 #include <cassert>
 
 #include "vm/base/parking.h"
+#include "vm/base/steering.h"
 
 namespace eagervm::internal {
 
@@ -37,6 +38,10 @@ class Claimable {
   virtual bool RunEarlierStep(uint64_t /*order*/) { return false; }
   // For a step that waits for `point`, which only earlier work can hold up. False if it gave up.
   virtual bool WaitInStep(Point point, Deadline deadline) = 0;
+  void NoteCore() {  // That of the calling thread.
+    // It orders nothing, so it pairs with nothing.
+    if (const int now = sched_getcpu(); now != core()) core_.store(now, std::memory_order_relaxed);
+  }
   void Unclaim() {
     assert(claimed());
     claimed_.store(false);
@@ -46,6 +51,7 @@ class Claimable {
 
   bool TryClaim() { return !claimed_.load() && !claimed_.exchange(true); }
   bool claimed() const { return claimed_.load(); }
+  int core() const { return core_.load(); }  // Where its steps have lately run. It is a hint.
   // What stopped the last Run. Without the claim this is only a hint, and its two halves may be
   // from different moments. That is harmless, since no timeline is freed before its Vm.
   Point blocker() const {
@@ -69,6 +75,7 @@ class Claimable {
   const Timeline* const appended_;
   WorkerGroup* workers_ = nullptr;
   alignas(2 * kCacheLine) std::atomic<bool> claimed_ = false;
+  std::atomic<int> core_ = kNoCore;
   std::atomic<Timeline*> blocker_timeline_;
   std::atomic<uint64_t> blocker_number_;
 };

@@ -4,6 +4,8 @@
 #include <cassert>
 #include <limits>
 
+#include "vm/run/worker_group.h"
+
 namespace eagervm::internal {
 
 // A task that takes a Completion is ready once more when that has been used and its step has
@@ -22,7 +24,13 @@ struct PoolQueue::Deferred final : Deferral {
 };
 
 PoolQueue::PoolQueue(Options options, QueueContext& context, const PoolOptions& pool, int window)
-    : Queue(std::move(options), context), callers_help_(pool.callers_help), window_(window) {
+    : Queue(std::move(options), context),
+      callers_help_(pool.callers_help),
+      keeps_apart_(pool.keep_apart && pool.workers > 1),
+      window_(window),
+      // One level of priority must outweigh any chain.
+      most_ranked_(pool.workers > 1 ? std::min<uint64_t>(kBacklogOfSeat * pool.workers, window / 4)
+                                    : 0) {
   for (int i = 0; i < pool.workers; ++i) idle_.push_back(&seats_.emplace_back(*this));
   TakeFreeTask();
 }
@@ -93,6 +101,7 @@ Entry& PoolQueue::Push(Message& message, uint64_t order, const Waits& waits, Inf
   task.rank = static_cast<int64_t>(pushed_) - lead;
   task.waits_met = 0;
   task.has_lead = lead != 0;
+  task.chain = 0;
   task.next = nullptr;
   task.activity.store(Activity::kWaiting, std::memory_order_relaxed);  // Only Explain reads it.
   unpublished_.Append(&task, &task);
@@ -148,8 +157,12 @@ bool PoolQueue::CheckWaits(Task& task) {
 }
 
 void PoolQueue::PushReady(Task& task) {
-  ready_.push_back({task.rank, ++num_readied_, &task});
+  ready_.push_back({task.rank, task.number, &task});
   if (ready_.size() > 1) std::push_heap(ready_.begin(), ready_.end());
+}
+
+void PoolQueue::MoveListedToHeap() {
+  while (listed_.head != nullptr) PushReady(*std::exchange(listed_.head, listed_.head->next));
 }
 
 PoolQueue::Task* PoolQueue::BestReady() {
@@ -187,9 +200,8 @@ PoolQueue::Task* PoolQueue::FindNext(uint64_t look_up_to) {
 // Likewise, but whatever its priority. It is then the next to start.
 PoolQueue::Task* PoolQueue::FindOldest() {
   if (FindNext(kNever) == nullptr) return nullptr;
-  while (listed_.head != nullptr) PushReady(*std::exchange(listed_.head, listed_.head->next));
-  const auto number = [](const Ready& ready) { return ready.task->number; };
-  Ready& oldest = *std::ranges::min_element(ready_, {}, number);
+  MoveListedToHeap();
+  Ready& oldest = *std::ranges::min_element(ready_, {}, &Ready::number);
   oldest.task->rank = oldest.rank = ready_.front().rank - 1;
   std::make_heap(ready_.begin(), ready_.end());
   return ready_.front().task;
@@ -208,6 +220,26 @@ void PoolQueue::PushFirst(Task& task) {
   listed_.Prepend(&task);
 }
 
+// With little left to do, the longest chain of dependent tasks decides when all is done, so its
+// head goes first. This waits until half of the tasks are new, which bounds its cost for each. It
+// stops while the oldest task is far behind, so that none starves. Tiny tasks are not worth it.
+void PoolQueue::RankByLongestChain() {
+  const uint64_t last = published().count(), span = last - finished_up_to_;
+  if (span > most_ranked_ || 2 * (last - ranked_up_to_) < span || workers().HasLeader()) return;
+  ranked_up_to_ = last;
+  FindNext(kNever);
+  for (Task* task = newest_; task != nullptr; task = task->older) {
+    if (!task->has_lead) task->rank = static_cast<int64_t>(finished_up_to_) - task->chain;
+    for (const Point wait : task->entry().waits()) {
+      if (Task* earlier = OwnTask(wait); earlier != nullptr && !wait.Reached())
+        earlier->chain = std::max(earlier->chain, task->chain + 1);
+    }
+  }
+  MoveListedToHeap();
+  for (Ready& ready : ready_) ready.rank = ready.task->rank;
+  std::make_heap(ready_.begin(), ready_.end());
+}
+
 // Returns how far the run of finished tasks from the first has grown.
 uint64_t PoolQueue::Unlink(Seat& seat, Task& finished) {
   assert(finished.count() == finished.uses);
@@ -217,7 +249,7 @@ uint64_t PoolQueue::Unlink(Seat& seat, Task& finished) {
   for (Task* next = std::exchange(finished.successors, {}).head; next != nullptr;) {
     Task& task = *std::exchange(next, next->next);
     if (!CheckWaits(task)) continue;
-    if (task.has_lead) {
+    if (task.has_lead || task.number <= ranked_up_to_) {
       PushReady(task);
     } else if (!any_first && GoesFirst(seat, task)) {
       PushFirst(task);
@@ -263,6 +295,7 @@ int PoolQueue::Seat::Run(int most, bool brief_only) {
   int ran = 0;
   for (Task* finished = nullptr;
        Task* task = pool_.Exchange(*this, finished, ran < most, brief_only); ++ran) {
+    NoteCore();
     finished = pool_.RunTask(*this, *task) ? task : nullptr;
   }
   return ran;
@@ -273,6 +306,7 @@ PoolQueue::Task* PoolQueue::Exchange(Seat& seat, Task* finished, bool goes_on, b
   LockBusyMutex(mutex_);
   if (std::exchange(seat.idle, false)) std::erase(idle_, &seat);  // It was claimed on a stale hint.
   if (finished != nullptr) notices.finished = Unlink(seat, *finished);
+  if (idle_.empty()) RankByLongestChain();
   Task* task = FindNext(urgent_up_to_);
   if (task == nullptr) {
     seat.idle = true;

@@ -26,6 +26,7 @@ class PoolQueue final : public Queue {
 
   static PoolQueue* Of(Point point);  // The pool that reaches it, if any.
 
+  bool keeps_apart() const { return keeps_apart_; }
   Timeline& num_finished() override { return num_finished_; }
   Vector<Claimable*> claimables() override;
   bool IsRunning() override;
@@ -98,6 +99,7 @@ class PoolQueue final : public Queue {
     int64_t rank = 0;
     // These are under the pool's mutex.
     uint32_t waits_met = 0;
+    uint32_t chain = 0;  // The most tasks in a row that are known to follow it.
     uint64_t needed_for = 0;
     Task* next = nullptr;  // In its list: new, ready, free or another task's successors.
     TaskList successors;
@@ -110,10 +112,10 @@ class PoolQueue final : public Queue {
   // Ready tasks start in this order. The heap holds the keys, as another core may have the tasks.
   struct Ready {
     bool operator<(const Ready& other) const {
-      return std::pair(rank, ready_at) > std::pair(other.rank, other.ready_at);
+      return std::pair(rank, number) > std::pair(other.rank, other.number);
     }
     int64_t rank;
-    uint64_t ready_at;
+    uint64_t number;
     Task* task;
   };
   // What must be done once the mutex is released, since watchers may take it.
@@ -136,16 +138,20 @@ class PoolQueue final : public Queue {
   Task* BestReady() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool AnyToStart() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void PushReady(Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void MoveListedToHeap() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void PopReady(Task& best) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool CheckWaits(Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool GoesFirst(const Seat& seat, const Task& successor) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void PushFirst(Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RankByLongestChain() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   uint64_t Unlink(Seat& seat, Task& finished) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Seat* CallSeatIfNeeded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Task* OwnTask(Point point);
 
   const bool callers_help_;
+  const bool keeps_apart_;
   const int64_t window_;
+  const uint64_t most_ranked_;  // See RankByLongestChain.
   Deque<Seat> seats_;
 
   // The VM thread's.
@@ -160,7 +166,7 @@ class PoolQueue final : public Queue {
   uint64_t urgent_up_to_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t looked_at_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t finished_up_to_ ABSL_GUARDED_BY(mutex_) = 0;
-  uint64_t num_readied_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t ranked_up_to_ ABSL_GUARDED_BY(mutex_) = 0;
   Task* newest_ ABSL_GUARDED_BY(mutex_) = nullptr;
   Vector<Ready> ready_ ABSL_GUARDED_BY(mutex_);
   // Ready tasks that went first or last of all. They are in order of rank, so they need no heap.

@@ -68,7 +68,8 @@ absl::StatusOr<StreamTable::Opened> StreamTable::Open(Device device, const Strea
 
   const Lock lock(mutex_);
   const StreamKind kind = {device.type().view(), device.index(), options.dedicated_thread,
-                           options.look_ahead,   pool.workers,   pool.callers_help};
+                           options.look_ahead,   pool.workers,   pool.callers_help,
+                           pool.keep_apart};
   Vector<uint16_t>& idle = idle_[kind];
   const bool shares = !options.dedicated_thread && pool.workers == 0;
   size_t& sharing = sharing_workers_[{device.type().view(), device.index()}];

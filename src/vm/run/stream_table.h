@@ -51,7 +51,7 @@ class StreamTable {
 
  private:
   // Device type and index, and then the fields of StreamOptions and PoolOptions that shape a queue.
-  using StreamKind = std::tuple<std::string_view, int, bool, int, int, bool>;
+  using StreamKind = std::tuple<std::string_view, int, bool, int, int, bool, bool>;
   struct Slot {
     Vector<Queue*> queues;
     StreamKind kind;

@@ -34,12 +34,30 @@ bool WorkerGroup::AnyRunnable() {
   return AnyPolled(0, [](Claimable& queue, size_t) { return !queue.claimed(); });
 }
 
+CoreSet WorkerGroup::CoresAtWork(const Claimable* other_than) {
+  CoreSet cores;
+  AnyPolled(0, [&](const Claimable& queue, size_t) {
+    if (&queue != other_than && queue.claimed()) cores.Add(queue.core());
+    return false;
+  });
+  return cores;
+}
+
+void WorkerGroup::KeepApart(Claimable& claimed) {
+  claimed.NoteCore();
+  const CoreSet taken = CoresAtWork(&claimed);
+  if (!taken.Has(claimed.core())) return;
+  Steering::Leave(taken);
+  claimed.NoteCore();
+}
+
 [[gnu::always_inline]] inline void WorkerGroup::RunAndTime(Worker& worker, Claimable& queue,
                                                            int most) {
   worker.tiny_step = queue.tiny_step();
   for (int left = most; left > 0;) {
     // In a long run every group is timed, so that a rare long step among tiny ones counts.
     const bool timed = worker.until_sample == 0;
+    if (steers_ && worker.step_time >= worker.tiny_step) KeepApart(queue);
     const int group = timed ? kSamplePeriod : worker.until_sample;
     const Clock::time_point start = timed ? clock_.Now() : Clock::time_point();
     const int ran = queue.Run(std::min(group, left), /*brief_only=*/false);
@@ -61,8 +79,9 @@ bool WorkerGroup::RunOne(Worker& worker, int most) {
   const bool claimed = !HasOtherLeader(worker) && AnyPolled(worker.next, claim);
   SetSearching(worker, !claimed);
   if (!claimed) return false;
-  if (!IsCovered()) EnsureSearcher();  // Any step may block.
   Claimable& queue = *worker.running;
+  if (steers_) queue.NoteCore();
+  if (!IsCovered()) EnsureSearcher();  // Any step may block.
   if (queue.tiny_step().count() != 0) {
     RunAndTime(worker, queue, most);
   } else {
@@ -111,7 +130,9 @@ void WorkerGroup::EnsureSearcher() {
   const Lock lock(mutex_);
   if (IsCovered() || asleep_.empty()) return;
   ++searching_workers_;  // On its behalf, so that no second worker is woken meanwhile.
-  asleep_.back()->parker.Unpark();
+  Worker& woken = *asleep_.back();
+  if (steers_) woken.steering.Begin(woken.thread, CoresAtWork(nullptr));
+  woken.parker.Unpark();
   asleep_.pop_back();
   any_asleep_.store(!asleep_.empty());
 }

@@ -18,6 +18,8 @@
 // *leader* and runs them all. The others sleep, and one of them, the *guard*, wakes after each nap
 // to depose a leader that has made no progress. A caller that waits after every few tiny steps can
 // be the leader too, and then runs them without any other thread.
+//
+// The group of a pool also keeps its threads on different cores. See Steering.
 #pragma once
 
 #include <atomic>
@@ -44,13 +46,16 @@ struct alignas(kCacheLine) Worker {
   Clock::duration tiny_step = {};  // Of the queue that it last ran.
   int until_sample = 0;
   Clock::duration step_time = kLongestSample / 4;  // A moving average.
+  // While it is asleep, these are for whoever wakes it.
+  pid_t thread = 0;
+  Steering steering;
 };
 
 // Thread-safe.
 class WorkerGroup {
  public:
-  WorkerGroup(size_t capacity, Waiter& clock)
-      : clock_(clock), queues_(capacity), polled_((capacity + 63) / 64) {}
+  WorkerGroup(size_t capacity, Waiter& clock, bool steers = false)
+      : clock_(clock), steers_(steers), queues_(capacity), polled_((capacity + 63) / 64) {}
 
   size_t Add(Claimable& queue);  // For one caller at a time. Returns its place in a scan.
   void DismissWorker();          // One of the workers will exit, when it is free.
@@ -58,6 +63,7 @@ class WorkerGroup {
 
   // Claims a queue and runs up to `most` of its entries. False if it could claim none.
   bool RunOne(Worker& worker, int most);
+  bool HasLeader() const { return leader_.load() != nullptr; }
   bool HasOtherLeader(const Worker& worker) const;
   // Returns until when the worker should park, or nothing if it is needed after all.
   std::optional<Deadline> BeginSleep(Worker& worker);
@@ -94,12 +100,15 @@ class WorkerGroup {
     return searching_workers_.load() > 0 || (guards_.load() > 0 && leader_.load() != nullptr);
   }
   void EnsureSearcher();  // Wakes a worker if the invariant needs one.
+  CoreSet CoresAtWork(const Claimable* other_than);
+  void KeepApart(Claimable& claimed);  // Moves this thread off a core that is at other work.
   void RunAndTime(Worker& worker, Claimable& queue, int most);
   void Resign(Worker& worker);
   void MakeWaiting(size_t place);  // Both take over the caller's claim.
   void MakeRunnable(size_t place);
 
   Waiter& clock_;
+  const bool steers_;
   std::vector<std::atomic<Claimable*>> queues_;
   std::atomic<size_t> size_ = 0;
   std::vector<std::atomic<uint64_t>> polled_;  // A bit for each queue that is not waiting.

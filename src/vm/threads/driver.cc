@@ -37,7 +37,10 @@ absl::Status Driver::StartStream(Queue& queue, bool has_own_workers) {
     WorkerGroup*& shared = device_groups_[device];
     if (!has_own_workers && shared == nullptr)
       shared = &groups_.emplace_back(kMaxStreamsPerDevice, *this);
-    AddQueue(has_own_workers ? groups_.emplace_back(claimables.size(), *this) : *shared, queue);
+    const auto* const pool = dynamic_cast<PoolQueue*>(&queue);
+    const bool steers = pool != nullptr && pool->keeps_apart() && runs_by_itself();
+    AddQueue(has_own_workers ? groups_.emplace_back(claimables.size(), *this, steers) : *shared,
+             queue);
   }
   // A worker for each stream or seat, so that one is free however many steps block.
   WorkerGroup& group = *claimables.front()->workers();

@@ -1,6 +1,7 @@
 #include "vm/threads/threaded_driver.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <unistd.h>
 
 namespace eagervm::internal {
 
@@ -37,6 +38,7 @@ absl::Status ThreadedDriver::AddWorker(std::string name, Role role, WorkerGroup&
   }
   return StartThread(std::move(name), [this, role, &group, worker = std::move(worker)]() mutable {
     const auto own = std::move(worker);
+    own->thread = gettid();
     const ScopedRole scope(options_, role, own.get());
     RunWorker(*own, group);
   });
@@ -58,6 +60,7 @@ void ThreadedDriver::RunWorker(Worker& worker, WorkerGroup& group) {
     if (const std::optional<Deadline> until = group.BeginSleep(worker)) {
       worker.parker.Park(*until);
       group.EndSleep(worker);
+      worker.steering.End();
     }
   }
 }
