@@ -1,4 +1,5 @@
 // The calls that wait, and the others that take a turn without a stream.
+#include <absl/cleanup/cleanup.h>
 #include <eagervm/vm.h>
 #include <fmt/format.h>
 
@@ -12,8 +13,8 @@ namespace {
 
 using namespace internal;
 
-absl::Status CheckCallOn(const Engine& engine, const char* call, int needs,
-                         const ObjectRef& object) {
+[[gnu::always_inline]] inline absl::Status CheckCallOn(const Engine& engine, const char* call,
+                                                       int needs, const ObjectRef& object) {
   EAGERVM_TRY(engine.CheckCall(call, needs | Engine::kNotClosed));
   if (IsGood(engine, object)) return absl::OkStatus();
   // What is only captured has no object, and the capture must learn of the call all the same.
@@ -183,6 +184,8 @@ absl::Status Vm::WaitForRelease(absl::FunctionRef<bool()> retry, Deadline deadli
   EAGERVM_TRY(engine.CheckCall("WaitForRelease", in_step ? Engine::kNotClosed : Engine::kToWait));
   if (in_step && retry()) return absl::OkStatus();
   const WaitTimer timer(engine.sink(), "WaitForRelease", engine.SubmitTime());
+  ++engine.releases().followers();  // Before the request, so that every later batch sees it.
+  const absl::Cleanup leave = [&engine] { --engine.releases().followers(); };
   const auto answer = Ask(engine.intake(), FindReleases{});
   if (answer == nullptr) return ShutDownError();
   EAGERVM_TRY(engine.blocker().AwaitGiven(*answer, deadline));

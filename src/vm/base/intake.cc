@@ -56,7 +56,7 @@ void Intake::PublishToSleeper(Place place) {
 }
 
 uint64_t Intake::RefreshEnds() {
-  uint64_t finished = 0;
+  uint64_t finished = finished_unqueued_.load();
   for (const auto& [timeline, queued] : finishes_) finished += timeline->count();
   // Producers read these on every call, so an unchanged value is not written again.
   const auto update = [](std::atomic<uint32_t>& end, uint32_t value) {

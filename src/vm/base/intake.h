@@ -51,7 +51,7 @@ class Intake {
 
   // The message counts as `count` instructions. More than the limit need the whole window.
   // It may throw bad_alloc, and has then taken nothing.
-  Place Reserve(size_t bytes, Sender sender, uint32_t count = 1) {
+  [[gnu::always_inline]] Place Reserve(size_t bytes, Sender sender, uint32_t count = 1) {
     const uint32_t counted = sender != Sender::kRequest ? count : 0;
     const Place place = TryReserve(bytes, counted);
     return place.message != nullptr ? place : ReserveSlowly(bytes, sender, counted);
@@ -132,6 +132,13 @@ class Intake {
   // The messages from the head on, if they are all there and `room` holds them. Otherwise none.
   absl::Span<const Message*> PeekAll(absl::Span<const Message*> room) const;
 
+  // How much counted work has finished straight from here. FreePopped must follow a change, and
+  // wakes whoever waits for room.
+  void SetFinishedUnqueued(uint64_t count) {
+    // Pairs with the load in RefreshEnds.
+    if (finished_unqueued_.load() != count)
+      finished_unqueued_.store(count, std::memory_order_release);
+  }
   void FreePopped();  // Gives the lines of the popped messages back to the producers.
   bool Empty();       // Not even an unpublished message is left.
   uint32_t head() const { return head_; }
@@ -264,6 +271,7 @@ class Intake {
   // The bytes popped, modulo the range of a position. Each batch that takes something in adds to
   // it.
   alignas(2 * kCacheLine) Timeline freed_;
+  std::atomic<uint64_t> finished_unqueued_ = 0;
 
   alignas(2 * kCacheLine) Mutex mutex_;
   std::list<Overflow> overflow_ ABSL_GUARDED_BY(mutex_);

@@ -88,7 +88,7 @@ void Scheduler::Heal(const Target& target, bool is_clear_error) {
     if (!target.empty() && !(is_clear_error && IsUninitialized(poison.Find(operand, order)))) {
       poison.Heal(operand, order);
     }
-    if (is_clear_error) finished_.Advance();
+    if (is_clear_error) errors_cleared_.Advance();
     holds_.Close(hold);
   };
   if (waits.empty()) return heal();

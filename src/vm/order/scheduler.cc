@@ -24,7 +24,7 @@ Scheduler::Scheduler(Intake& intake, QueueContext& context, ObjectTable& objects
       queues_{streams_} {
   for (Queue* queue : builtin.all())
     intake.CountFinishesOn(&queue->finished(), &queue->published());
-  intake.CountFinishesOn(&finished_);
+  intake.CountFinishesOn(&errors_cleared_);
   intake.CountFinishesOn(&ready_callbacks.finished());
 }
 
@@ -122,14 +122,14 @@ bool Scheduler::TryRunNow(Message& message) {
   intake_.Pop(&message);
 }
 
-void Scheduler::BeginBatch(bool runs_user_code) {
-  Refresh();
+[[gnu::always_inline]] inline void Scheduler::BeginBatch(bool runs_user_code) {
+  if (!idle_ || builtin_.infer_callbacks.busy() || builtin_.compute_callbacks.busy()) Refresh();
   if (step_is_unrecorded_) AdoptStep();
   dropped_.set_runs_user_code(runs_user_code);
   dropped_.Poll(*context_.waiter);
 }
 
-void Scheduler::EndBatch() {
+[[gnu::always_inline]] inline void Scheduler::EndBatch() {
   next_traced_ = 0;
   Publish();
   dropped_.EndBatch(dropped_.any_due() ? intake_.nap() : 0);
@@ -138,7 +138,7 @@ void Scheduler::EndBatch() {
 
 // A caller takes messages only up to `end`, so it never runs a step that came after its own call.
 template <bool kForCaller>
-int Scheduler::Take(int most, uint32_t end, bool runs_user_code) {
+[[gnu::always_inline]] inline int Scheduler::Take(int most, uint32_t end, bool runs_user_code) {
   BeginBatch(runs_user_code);
   Intake& intake = intake_;
   int left = most;
@@ -373,9 +373,8 @@ void Scheduler::Refresh() {
 void Scheduler::Publish() {
   for (Queue* queue : unpublished_) queue->Publish();
   unpublished_.clear();
-  const uint64_t finished =
-      inlined_.get() + on_worker_.get() + sources_.get() + empty_barriers_.get();
-  if (finished != reported_) finished_.Advance(finished - std::exchange(reported_, finished));
+  intake_.SetFinishedUnqueued(inlined_.get() + on_worker_.get() + sources_.get() +
+                              empty_barriers_.get());
 }
 
 int Scheduler::RunOwnQueues() {

@@ -186,8 +186,7 @@ class Scheduler {
   Vector<uint64_t> node_message_;
 
   Tally queued_, sources_, inlined_, on_caller_, on_worker_, callbacks_, barriers_, empty_barriers_;
-  uint64_t reported_ = 0;  // How many of those that needed no queue `finished_` has counted.
-  alignas(kCacheLine) Timeline finished_;  // Counted work that passed through no queue.
+  alignas(kCacheLine) Timeline errors_cleared_;  // Counts the ClearErrors that have finished.
 };
 
 // A request travels as a message's step. A message never leaves the intake with one, so it can

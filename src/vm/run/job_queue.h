@@ -39,7 +39,9 @@ class JobQueue {
   // them costs no wake-up. Empties `jobs`.
   void AddDue(Vector<Job>& jobs);
   void RunHere(absl::AnyInvocable<void()>& run) const;  // For a job that needs no queue.
-  void NoteRanHere() { progress_.Advance(); }
+  void NoteRanHere() {
+    if (followers_.load() != 0) progress_.Advance();
+  }
   void AddWaitsForAll(Waits& waits);  // They are reached when all jobs so far have run.
 
   // For the thread that runs the jobs.
@@ -55,7 +57,9 @@ class JobQueue {
   size_t unfinished();
   Timeline& due() { return due_; }
   Timeline& finished() { return finished_; }
-  Timeline& progress() { return progress_; }  // Advances after each job, wherever it has run.
+  // Advances after each job. Those of RunHere count only while someone is among the followers.
+  Timeline& progress() { return progress_; }
+  std::atomic<int>& followers() { return followers_; }
 
  private:
   const VmOptions& options_;
@@ -63,6 +67,7 @@ class JobQueue {
   Timeline due_, finished_;  // Jobs finish in the order in which they became due.
   Timeline waited_;          // All jobs that Add has numbered up to this have run.
   Timeline hurries_, progress_;
+  std::atomic<int> followers_ = 0;
   std::atomic<bool> expects_another_ = false;
 
   Mutex mutex_;
