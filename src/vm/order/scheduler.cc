@@ -282,7 +282,8 @@ int Scheduler::TakeMessages(int most) { return Take<false>(most, 0, /*runs_user_
 bool Scheduler::CatchUp(bool runs_user_code) {
   const uint32_t end = intake_.end();
   if (intake_.overflowing()) return false;  // Such messages have no position to compare.
-  if (intake_.HasTaken(end) && idle_ && !dropped_.any_polled() && !step_is_unrecorded_) {
+  if (intake_.HasTaken(end) && !dropped_.any_polled() && !step_is_unrecorded_) {
+    if (!idle_) Refresh();
     if (dropped_.any_due()) dropped_.EndBatch(intake_.nap());
     return true;
   }
