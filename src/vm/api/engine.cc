@@ -62,7 +62,7 @@ absl::StatusOr<std::shared_ptr<Engine>> Engine::Start(VmOptions options,
   return status;
 }
 
-absl::Status Engine::CheckCall(const char* call, int needs) const {
+absl::Status Engine::CheckUnusualCall(const char* call, int needs) const {
   if (forked()) {
     return absl::FailedPreconditionError(
         "this Vm belongs to the parent process; make a new one after fork");

@@ -24,7 +24,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Engine(VmOptions options, std::unique_ptr<Sink> sink);
 
   // Every entry point begins with one of these two.
-  absl::Status CheckCall(const char* call, int needs) const;
+  [[gnu::always_inline]] absl::Status CheckCall(const char* call, int needs) const {
+    const bool plain = !forked() && intake_.stage() != Stage::kClosed &&
+                       slow_path_users_.load() == 0 &&
+                       ((needs & kOutside) == 0 || role() == Role::kOutside);
+    return plain ? absl::OkStatus() : CheckUnusualCall(call, needs);
+  }
   bool forked() const { return queue_context_.process.forked(); }
 
   // CaptureScopes and recordings count themselves here, to keep Submit off its short path.
@@ -58,6 +63,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::string Describe();  // See Vm::Explain.
 
  private:
+  absl::Status CheckUnusualCall(const char* call, int needs) const;
   std::unique_ptr<Driver> NewDriver();
   absl::Status StartWatchdog();
   void FreeResources();

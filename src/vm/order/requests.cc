@@ -144,8 +144,8 @@ void Scheduler::Serve(const WaitForQueues& /*request*/, Answer& answer) {
 }
 
 void Scheduler::Serve(const WaitForAll& request, Answer& answer) {
-  Serve(WaitForQueues{}, answer);
-  dropped_.StopPolling();
+  if (!NothingIsQueued()) Serve(WaitForQueues{}, answer);
+  if (dropped_.any_polled() || dropped_.any_due()) dropped_.StopPolling();
   releases_.AddWaitsForAll(answer.waits);
   ready_callbacks_.AddWaitsForAll(answer.waits);
   if (request.takes_failure) WatchFailures(outcomes_.all_failures(), answer);
@@ -176,17 +176,6 @@ void Scheduler::FinishAnswer(Answer& answer) {
   Publish();  // The caller must not be left waiting for the end of the batch.
   EndRun();
   answer.is_short = consecutive_short_waits_ > 1;
-}
-
-absl::Status Answer::TakeError() {
-  if (failures != nullptr) return MarkReported(failures->Take(order));
-  if (probe) return MarkReported(probe->Read());
-  return metadata != nullptr && hold == nullptr ? MarkReported(metadata->error) : absl::OkStatus();
-}
-
-Answer::~Answer() {
-  if (failures != nullptr) failures->Leave(order);
-  if (hold != nullptr) holds->Abandon(hold, std::move(waits));
 }
 
 }  // namespace eagervm::internal

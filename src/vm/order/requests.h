@@ -97,10 +97,18 @@ struct FindReleases {};  // Makes all earlier drops known to the JobQueue, and w
 struct Answer {
   Answer() = default;
   Answer(const Answer&) = delete;
-  ~Answer();
+  [[gnu::always_inline]] ~Answer() {
+    if (failures != nullptr) failures->Leave(order);
+    if (hold != nullptr) holds->Abandon(hold, std::move(waits));
+  }
 
   Point given() { return {&timeline, 1}; }
-  absl::Status TakeError();  // Once `waits` are reached.
+  [[gnu::always_inline]] absl::Status TakeError() {  // Once `waits` are reached.
+    if (failures != nullptr) return MarkReported(failures->Take(order));
+    if (probe) return MarkReported(probe->Read());
+    return metadata != nullptr && hold == nullptr ? MarkReported(metadata->error)
+                                                  : absl::OkStatus();
+  }
 
   Timeline timeline;  // The VM thread writes all below before it advances this.
   uint64_t order = 0;

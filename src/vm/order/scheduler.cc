@@ -123,7 +123,7 @@ bool Scheduler::TryRunNow(Message& message) {
 }
 
 [[gnu::always_inline]] inline void Scheduler::BeginBatch(bool runs_user_code) {
-  if (!idle_ || builtin_.infer_callbacks.busy() || builtin_.compute_callbacks.busy()) Refresh();
+  if (!NothingIsQueued()) Refresh();
   if (step_is_unrecorded_) AdoptStep();
   dropped_.set_runs_user_code(runs_user_code);
   dropped_.Poll(*context_.waiter);

@@ -106,6 +106,10 @@ class Scheduler {
     consecutive_short_waits_ = last_run_length_ <= kShortRun ? consecutive_short_waits_ + 1 : 0;
   }
 
+  bool NothingIsQueued() const {
+    return idle_ && !builtin_.infer_callbacks.busy() && !builtin_.compute_callbacks.busy();
+  }
+
   // scheduler.cc
   template <bool kForCaller>
   int Take(int most, uint32_t end, bool runs_user_code);

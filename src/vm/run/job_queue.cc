@@ -47,13 +47,6 @@ void JobQueue::RunHere(absl::AnyInvocable<void()>& run) const {
   run = nullptr;  // Its captures are gone before it counts as finished.
 }
 
-void JobQueue::AddWaitsForAll(Waits& waits) {
-  const Point due = {&finished_, num_due_.load()}, waited = {&waited_, num_added_.load()};
-  if (!due.KnownReached()) Hurry();
-  waits.Add(due);
-  waits.Add(waited);
-}
-
 Pause JobQueue::RunDue() {
   const Point hurry = NextPoint(hurries_);
   mutex_.lock();

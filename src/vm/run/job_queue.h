@@ -42,7 +42,12 @@ class JobQueue {
   void NoteRanHere() {
     if (followers_.load() != 0) progress_.Advance();
   }
-  void AddWaitsForAll(Waits& waits);  // They are reached when all jobs so far have run.
+  // They are reached when all jobs so far have run.
+  [[gnu::always_inline]] void AddWaitsForAll(Waits& waits) {
+    const Point due = {&finished_, num_due_.load()}, waited = {&waited_, num_added_.load()};
+    if (!due.KnownReached()) Hurry(), waits.Merge(due);
+    if (!waited.KnownReached()) waits.Merge(waited);
+  }
 
   // For the thread that runs the jobs.
   Pause RunDue();

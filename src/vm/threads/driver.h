@@ -82,8 +82,17 @@ class Driver : public Waiter {
   virtual void YieldCore() {}
   void StopWorkers();
 
+  // One try of TryAsVmThread.
+  [[gnu::always_inline]] bool StandIn(bool runs_user_code, SchedulerAction action) {
+    if (scheduler_mutex_.try_lock()) return CatchUpAndUnlock(runs_user_code, action);
+    WantScheduler();
+    return false;
+  }
+  void WantScheduler() {
+    if (!wanted_.load()) wanted_.store(true);
+  }
+
   // stand_in.cc
-  bool StandIn(bool runs_user_code, SchedulerAction action);  // One try of TryAsVmThread.
   bool TakeInForSender();
   // Both are Scheduler::TakeOnWorker. The first takes the scheduler if it can, and returns `taken`.
   int StandInOnWorker(Worker& worker, const WorkerGroup& group, int most);

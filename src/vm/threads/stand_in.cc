@@ -7,12 +7,6 @@
 
 namespace eagervm::internal {
 
-bool Driver::StandIn(bool runs_user_code, SchedulerAction action) {
-  if (scheduler_mutex_.try_lock()) return CatchUpAndUnlock(runs_user_code, action);
-  if (!wanted_.load()) wanted_.store(true);
-  return false;
-}
-
 bool Driver::CatchUpAndUnlock(bool runs_user_code, SchedulerAction action) {
   const ScopedRole role(options_, Role::kScheduler);
   const bool caught_up = intake_.stage() != Stage::kClosed && scheduler_.CatchUp(runs_user_code);

@@ -45,6 +45,7 @@ class ThreadedDriver final : public Driver {
   void Sleep() ABSL_EXCLUSIVE_LOCKS_REQUIRED(scheduler_mutex_);
   bool LeaveToWorker() ABSL_EXCLUSIVE_LOCKS_REQUIRED(scheduler_mutex_);
   bool OfferToStandIn(Worker& worker, WorkerGroup& group);  // Returns whether it has stood in.
+  bool KeepTryingToStandIn(bool runs_user_code, SchedulerAction action);
   bool YieldToCaller() ABSL_EXCLUSIVE_LOCKS_REQUIRED(scheduler_mutex_);
   void FinishBriefBacklog() ABSL_EXCLUSIVE_LOCKS_REQUIRED(scheduler_mutex_);
 

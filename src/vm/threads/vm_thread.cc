@@ -134,13 +134,16 @@ bool ThreadedDriver::OfferToStandIn(Worker& worker, WorkerGroup& group) {
 }
 
 bool ThreadedDriver::TryAsVmThread(bool runs_user_code, bool insists, SchedulerAction action) {
+  if (insists)
+    return StandIn(runs_user_code, action) || KeepTryingToStandIn(runs_user_code, action);
+  if (accepted_.load() == nullptr) return StandIn(runs_user_code, action);
+  WantScheduler();  // That worker will answer sooner.
+  return false;
+}
+
+[[gnu::noinline]] bool ThreadedDriver::KeepTryingToStandIn(bool runs_user_code,
+                                                           SchedulerAction action) {
   const auto try_once = [&] { return StandIn(runs_user_code, action); };
-  if (!insists && accepted_.load() != nullptr) {  // That worker will answer sooner.
-    if (!wanted_.load()) wanted_.store(true);
-    return false;
-  }
-  if (try_once()) return true;
-  if (!insists) return false;
   if (Spin(try_once)) return true;
   // The VM thread is done in a moment, unless a step is breaking its promise not to block, or other
   // senders keep it busy with more than the window that was ahead of this caller.
