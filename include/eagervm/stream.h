@@ -106,8 +106,8 @@ struct PoolOptions {
   // A caller that is blocked in a wait may run the steps that it waits for, in a worker's place,
   // whenever it could run brief ones.
   bool callers_help = true;
-  // A thread that would run its steps on the same core as another is moved to a free one, and is
-  // not bound there. Turn this off where a sandbox forbids sched_setaffinity.
+  // A worker that would share its core with another step of the pool is moved to a free one, and
+  // is not bound there. Turn this off where a sandbox forbids sched_setaffinity.
   bool keep_apart = true;
 };
 

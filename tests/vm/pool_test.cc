@@ -220,24 +220,46 @@ TEST_CASE("with little left to do, the head of the longest chain starts first", 
   rig.ExpectLog(priority == 0 ? "x1 y1 x2 lone second y2 x3" : "second x1 y1 x2 lone y2 x3");
 }
 
-// It adds to a chain, until `done`.
-struct EndlessChain {
+TEST_CASE("the last task that fits in the window overtakes a chain, if it is urgent", "[pools]") {
+  const PoolRig rig(2, {.max_in_flight = 64});
+  const Gate other_worker = rig.Hold(rig.pool), gate = rig.Hold(rig.pool), head;
+  rig.Run(rig.pool, {.writes = {rig.x}}, head);
+  for (int i = 0; i < 12; ++i) rig.Run(rig.pool, {.writes = {rig.x}}, rig.log("chain"));
+  ExpectTimeout(rig.vm->Synchronize(OnceIdle()));
+  gate.Open();
+  head.AwaitArrivals();  // The chain has been ranked.
+  for (int i = 0; i < 47; ++i) rig.Run(rig.pool, {}, kNothing);
+  rig.Run(rig.pool, {.priority = 1}, rig.log("urgent"));
+  ExpectTimeout(rig.vm->Synchronize(OnceIdle()));
+  head.Open();
+  rig.log.Await("chain");
+  other_worker.Open();
+  rig.Sync();
+  CHECK(rig.log.text().starts_with("urgent"));
+}
+
+// Each link adds another to the end of its chain, until 5,000 have run.
+struct Link {
   absl::Status operator()() const {
-    return *done ? absl::OkStatus() : rig->vm->Submit(rig->pool, {.writes = {rig->y}}, *this);
+    return ++*ran > 5000 ? absl::OkStatus()
+                         : rig->vm->Submit(rig->pool, {.writes = {rig->y}}, *this);
   }
   const PoolRig* rig;
-  std::atomic<bool>* done;
+  std::atomic<int>* ran;
 };
 
-TEST_CASE("a chain that never ends starves nothing", "[pools]") {
-  std::atomic<bool> done = false;
+TEST_CASE("a chain that keeps growing puts a lone task off only for a while", "[pools]") {
+  std::atomic<int> ran = 0, before_lone = 0;
   const PoolRig rig(2);
   const Gate other_worker = rig.Hold(rig.pool), gate = rig.Hold(rig.pool);
-  for (int i = 0; i < 32; ++i) rig.Run(rig.pool, {.writes = {rig.y}}, EndlessChain{&rig, &done});
-  rig.Run(rig.pool, {}, [&] { done = true, other_worker.Open(); });
+  rig.Run(rig.pool, {}, [&] { before_lone = ran.load(), other_worker.Open(); });
+  for (int i = 0; i < 32; ++i) rig.Run(rig.pool, {.writes = {rig.y}}, Link{&rig, &ran});
+  ExpectTimeout(rig.vm->Synchronize(OnceIdle()));
   gate.Open();
+  AwaitTrue([&] { return ran == 5000 + 32; });
   rig.Sync();
-  CHECK(done);
+  CHECK(before_lone >= 31);
+  CHECK(before_lone <= 128);
 }
 
 // By then one worker is most likely running them straight from the intake.

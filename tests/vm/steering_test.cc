@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <future>
 
 #include "support/rig.h"
@@ -23,7 +24,7 @@ int Bind(pid_t thread, const cpu_set_t& cores) {
 }
 
 const cpu_set_t all_cores = CoresOfThisThread();
-std::atomic<int> calls = 0, cores_for_woken = 0;
+std::atomic<int> calls = 0, cores_for_woken = 0, moves_of_self = 0, moves_of_caller = 0;
 std::atomic<bool> binds_elsewhere = false;  // As `taskset` might, just after the library's call.
 
 // A worker is woken while another is in a step. Returns on how many cores its own step may run.
@@ -46,7 +47,38 @@ TEST_CASE("a worker is woken on another core, and is not bound there", "[steerin
   CHECK(cores_for_woken == CPU_COUNT(&all_cores) - 1);
 }
 
-TEST_CASE("a binding that is made while a worker is being moved stands", "[steering]") {
+TEST_CASE("a worker leaves the core of another step, but a caller does not", "[steering]") {
+  const Rig rig;
+  const Stream pool = rig.vm->NewPool(Device::Cpu(), {.workers = 2}).value();
+  const Gate gate = rig.Hold(pool);
+  std::atomic<int> bound = 0;
+  moves_of_self = 0;
+  for (const bool helps : {true, false}) {
+    for (int core = 0; core < CPU_SETSIZE; ++core) {  // One of these has the step that is held.
+      const auto land_on_core = [&, core] {
+        const cpu_set_t own = CoresOfThisThread();
+        bound += CPU_EQUAL(&own, &all_cores) ? 0 : 1;
+        cpu_set_t one = {};
+        CPU_SET(core, &one);
+        Bind(0, one);
+        for (const Deadline not_tiny = std::chrono::microseconds(50); !not_tiny.expired();)
+          continue;
+        Bind(0, all_cores);
+      };
+      for (int i = 0; i < 128 && CPU_ISSET(core, &all_cores); ++i) {
+        rig.Run(pool, {.writes = {rig.x}}, land_on_core);
+        if (helps) ExpectOk(rig.vm->Wait(rig.x));
+      }
+      ExpectOk(rig.vm->Wait(rig.x, std::chrono::hours(1)));
+    }
+  }
+  gate.Open();
+  CHECK((moves_of_self > 0) == (CPU_COUNT(&all_cores) > 1));
+  CHECK(moves_of_caller == 0);
+  CHECK(bound == 0);
+}
+
+TEST_CASE("a binding to other cores, made while a worker is being moved, stands", "[steering]") {
   const Rig rig;
   const Stream pool = rig.vm->NewPool(Device::Cpu(), {.workers = 2}).value();
   binds_elsewhere = true;
@@ -82,6 +114,8 @@ extern "C" [[gnu::visibility("default")]] int sched_setaffinity(pid_t thread, si
                                                                 const cpu_set_t* cores) noexcept {
   using namespace eagervm::testing;
   ++calls;
+  if (thread == 0 && !CPU_EQUAL(cores, &all_cores))
+    ++(gettid() == getpid() ? moves_of_caller : moves_of_self);
   if (thread == 0) return Bind(thread, *cores);
   cores_for_woken = CPU_COUNT(cores);
   cpu_set_t others;

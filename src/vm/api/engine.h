@@ -56,6 +56,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Shutdown& shutdown() { return shutdown_; }
 
   // inspection.cc
+  // It rises with each instruction, and each release that has had to queue.
   uint64_t Finished() { return intake_.Finished() + releases_.progress().count(); }
   bool AnyOpenCompletion() const { return queue_context_.open_completions.load() != 0; }
   Holdups FindHoldups();

@@ -16,7 +16,7 @@ void Steering::Begin(pid_t thread, const CoreSet& taken) {
 void Steering::End() {
   cpu_set_t now;
   if (!std::exchange(active_, false) || sched_getaffinity(0, sizeof now, &now) != 0) return;
-  // If it differs, someone else has bound the thread meanwhile, and that stands.
+  // If it differs, someone else has bound the thread meanwhile.
   if (CPU_EQUAL(&now, &narrowed_)) sched_setaffinity(0, sizeof allowed_, &allowed_);
 }
 

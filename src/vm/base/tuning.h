@@ -24,11 +24,11 @@ inline constexpr int kBatch = 256;
 // thread lets a batch build up rather than fight it for each cache line.
 inline constexpr int kStreamingRun = 8;
 inline constexpr std::chrono::nanoseconds kBatchDelay{2000};
-// A reader that runs the steps itself doubles that delay up to this, while the sender takes no
-// longer than this for a line of the ring, and one delay fills less than one part in so many of the
-// window. See Pacer.
+// A reader that runs the steps itself doubles that delay, up to this. See Pacer.
 inline constexpr std::chrono::nanoseconds kLongestBatchDelay = 16 * kBatchDelay;
+// A sender that takes longer than this for a line of the ring gains nothing from a longer delay.
 inline constexpr std::chrono::nanoseconds kSlowestLine{200};
+// The delay stops growing when it fills one part in this many of the window, so as to block nobody.
 inline constexpr uint32_t kLagShare = 8;
 // With this many lines unread, a batch and its prefetches keep clear of the sender.
 inline constexpr int kLeastLag = kBatch + 64;

@@ -28,9 +28,7 @@ PoolQueue::PoolQueue(Options options, QueueContext& context, const PoolOptions& 
       callers_help_(pool.callers_help),
       keeps_apart_(pool.keep_apart && pool.workers > 1),
       window_(window),
-      // One level of priority must outweigh any chain.
-      most_ranked_(pool.workers > 1 ? std::min<uint64_t>(kBacklogOfSeat * pool.workers, window / 4)
-                                    : 0) {
+      most_ranked_(pool.workers > 1 ? kBacklogOfSeat * pool.workers : 0) {
   for (int i = 0; i < pool.workers; ++i) idle_.push_back(&seats_.emplace_back(*this));
   TakeFreeTask();
 }
@@ -221,15 +219,18 @@ void PoolQueue::PushFirst(Task& task) {
 }
 
 // With little left to do, the longest chain of dependent tasks decides when all is done, so its
-// head goes first. This waits until half of the tasks are new, which bounds its cost for each. It
-// stops while the oldest task is far behind, so that none starves. Tiny tasks are not worth it.
+// head goes first. Each task is ranked as late as its chain allows. That is never before its own
+// number, so priorities overtake as many as ever.
+//
+// It does nothing unless half of the tasks since the oldest unfinished one are new. That bounds the
+// cost for each task, and how often one is put off. Tiny tasks are not worth it at all.
 void PoolQueue::RankByLongestChain() {
   const uint64_t last = published().count(), span = last - finished_up_to_;
   if (span > most_ranked_ || 2 * (last - ranked_up_to_) < span || workers().HasLeader()) return;
-  ranked_up_to_ = last;
   FindNext(kNever);
+  ranked_up_to_ = looked_at_;
   for (Task* task = newest_; task != nullptr; task = task->older) {
-    if (!task->has_lead) task->rank = static_cast<int64_t>(finished_up_to_) - task->chain;
+    if (!task->has_lead) task->rank = static_cast<int64_t>(looked_at_) - task->chain;
     for (const Point wait : task->entry().waits()) {
       if (Task* earlier = OwnTask(wait); earlier != nullptr && !wait.Reached())
         earlier->chain = std::max(earlier->chain, task->chain + 1);

@@ -57,7 +57,7 @@ void WorkerGroup::KeepApart(Claimable& claimed) {
   for (int left = most; left > 0;) {
     // In a long run every group is timed, so that a rare long step among tiny ones counts.
     const bool timed = worker.until_sample == 0;
-    if (steers_ && worker.step_time >= worker.tiny_step) KeepApart(queue);
+    if (steers_ && worker.step_time >= worker.tiny_step && !IsCaller(worker)) KeepApart(queue);
     const int group = timed ? kSamplePeriod : worker.until_sample;
     const Clock::time_point start = timed ? clock_.Now() : Clock::time_point();
     const int ran = queue.Run(std::min(group, left), /*brief_only=*/false);
@@ -219,6 +219,7 @@ Worker* WorkerGroup::BeginAsCaller(bool takes_over) {
 void WorkerGroup::RunAsCaller(Claimable& claimed) {
   assert(has_guest_.load() && claimed.claimed());
   caller_.running = &claimed;
+  if (steers_) claimed.NoteCore();  // Workers keep away, but the embedder's thread is never moved.
   if (!IsLeader(caller_)) caller_.until_sample = 0;  // Until it leads, each wait wakes a worker.
   RunAndTime(caller_, claimed, std::numeric_limits<int>::max());
 }
