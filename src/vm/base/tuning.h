@@ -35,8 +35,6 @@ inline constexpr int kLeastLag = kBatch + 64;
 
 // A worker that runs steps straight from the intake times them, and shows progress, this often.
 inline constexpr int kInlineRun = 128;
-// It first runs what is queued, while nobody reads the intake. The VM thread allows it this long.
-inline constexpr std::chrono::microseconds kLongestBacklog{500};
 
 // A waiting thread spins, then yields, then parks. A wake-up takes about 10 us; a long spin starves
 // the thread that it is waiting for when the two share a core.
@@ -79,6 +77,9 @@ inline constexpr int kSlowdown = 16;
 inline constexpr std::chrono::nanoseconds kTinyStep{450 * kSlowdown};
 // The same for the tasks of a pool, whose workers also share its graph.
 inline constexpr std::chrono::nanoseconds kTinyTask{1500 * kSlowdown};
+// A leader that stands in for the VM thread first runs what is queued, while nobody reads the
+// intake. It may take as long as a message would wait behind a ring full of tiny tasks.
+inline constexpr std::chrono::nanoseconds kLongestBacklog = kRingLines * kTinyTask;
 // A sample counts as at most this long, so that one pre-emption is soon forgotten.
 inline constexpr std::chrono::nanoseconds kLongestSample = 16 * kTinyStep;
 // A thread that leaves its work to another looks this often whether that one is stuck. A longer nap

@@ -49,7 +49,8 @@ void ThreadedDriver::RunWorker(Worker& worker, WorkerGroup& group) {
     if (worker.has_errands.load()) RunErrands(worker);
     bool ran = false;
     Spin([&] {
-      ran = group.RunOne(worker, kBatch);
+      // A leader must take up an offer within a nap, which a whole batch might outlast.
+      ran = group.RunOne(worker, group.IsLeader(worker) ? kInlineRun : kBatch);
       if (!group.IsLeader(worker)) return ran || group.HasOtherLeader(worker);
       // Also with a backlog, which it might never clear while the VM thread keeps adding to it.
       return ran |= OfferToStandIn(worker, group);

@@ -112,7 +112,8 @@ bool ThreadedDriver::OfferToStandIn(Worker& worker, WorkerGroup& group) {
   const Deadline backlog_patience = kLongestBacklog;
   const auto take_some = [&]() {
     taken = -1;
-    while (!worker.has_errands.load() && group.RunOne(worker, kBatch)) {
+    while (!worker.has_errands.load() && group.IsLeader(worker) &&
+           group.RunOne(worker, kInlineRun)) {
       if (!backlog_patience.expired()) ++stand_ins_;
     }
     if (worker.has_errands.load()) return true;
