@@ -13,7 +13,7 @@
 namespace eagervm::testing {
 namespace {
 
-cpu_set_t CoresOfThisThread() {
+cpu_set_t CoresOfThisThread() noexcept {
   cpu_set_t cores;
   sched_getaffinity(0, sizeof cores, &cores);
   return cores;
