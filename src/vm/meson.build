@@ -3,7 +3,7 @@ vm_sources = files(
   'base/steering.cc', 'base/timeline.cc',
   'errors/error.cc', 'errors/failure_log.cc', 'errors/outcomes.cc', 'errors/poison.cc',
   'run/device_queue.cc', 'run/fifo_queue.cc', 'run/host_queue.cc', 'run/job_queue.cc', 'run/look_ahead_queue.cc',
-  'run/pool_queue.cc', 'run/stream_table.cc', 'run/worker_group.cc',
+  'run/stream_table.cc', 'run/worker_group.cc', 'run/pool/pool_queue.cc', 'run/pool/task_graph.cc',
   'order/dropped_objects.cc', 'order/explain.cc', 'order/hazards.cc', 'order/inferrer.cc', 'order/requests.cc',
   'order/schedule.cc', 'order/schedule_run.cc', 'order/scheduler.cc',
   'threads/blocking.cc', 'threads/driver.cc', 'threads/shutdown.cc', 'threads/simulator.cc',

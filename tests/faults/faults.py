@@ -122,9 +122,23 @@ FAULTS = [
     ),
     Fault(
         "pool-ignores-its-own-tasks",
-        "src/vm/run/pool_queue.cc",
-        "return earlier->successors.Append(&task, &task), false;",
+        "src/vm/run/pool/task_graph.cc",
+        "return earlier->successors.Append(task), false;",
         "continue;",
+        "vm-pools",
+    ),
+    Fault(
+        "batch-spans-a-wait",
+        "src/vm/run/pool/pool_queue.cc",
+        "std::max(last_alone_, last_awaited_)",
+        "last_alone_",
+        "vm-pools",
+    ),
+    Fault(
+        "stuck-batch-is-kept",
+        "src/vm/run/pool/pool_queue.cc",
+        "CloseBatchesUpTo(batches_ - std::min(batches_, kRoundsOfStuckBatch * seats_.size()));",
+        "",
         "vm-pools",
     ),
     Fault(
@@ -136,7 +150,7 @@ FAULTS = [
     ),
     Fault(
         "caller-helps-without-leave",
-        "src/vm/run/pool_queue.h",
+        "src/vm/run/pool/pool_queue.h",
         "bool callers_help() const { return callers_help_; }",
         "bool callers_help() const { return true; }",
         "vm-pools",

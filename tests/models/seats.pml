@@ -27,7 +27,7 @@ bool in_task[SEATS];                    // Ghost.
 bool may_be_stale = true;
 hidden byte each, kept;
 
-// PoolQueue::CallSeatIfNeeded
+// PoolQueue::Unlock, under the mutex.
 inline CallSeatIfNeeded() {
   if
   :: num_idle > 0 && ready > 0 ->
@@ -45,7 +45,7 @@ inline CheckAndUnlock() {
   }
 }
 
-// PoolQueue::Send
+// PoolQueue::Unlock, after that.
 inline Send() {
   atomic { if :: called != kNobody -> calls[called]++; called = kNobody :: else fi }
 }

@@ -19,8 +19,8 @@ stream_suite_dep = declare_dependency(
   dependencies: rig_dep)
 
 vm_test = executable('vm_test',
-  'access_test.cc', 'bounds_test.cc', 'device_test.cc', 'error_test.cc', 'lifetime_test.cc',
-  'fairness_test.cc', 'helping_test.cc', 'long_running_test.cc',
+  'access_test.cc', 'batch_test.cc', 'bounds_test.cc', 'device_test.cc', 'error_test.cc',
+  'fairness_test.cc', 'helping_test.cc', 'lifetime_test.cc', 'long_running_test.cc',
   'look_ahead_test.cc', 'on_caller_test.cc', 'order_test.cc', 'pool_test.cc', 'random_test.cc',
   'recovery_test.cc', 'release_test.cc', 'schedule_random_test.cc', 'schedule_test.cc',
   'stopping_test.cc', 'wake_test.cc', 'watchdog_test.cc',

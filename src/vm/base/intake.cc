@@ -57,7 +57,9 @@ void Intake::PublishToSleeper(Place place) {
 
 uint64_t Intake::RefreshEnds() {
   uint64_t finished = finished_unqueued_.load();
-  for (const auto& [timeline, queued] : finishes_) finished += timeline->count();
+  for (const Finishes& finishes : finishes_) {
+    for (const Timeline* timeline : finishes.counts) finished += timeline->count();
+  }
   // Producers read these on every call, so an unchanged value is not written again.
   const auto update = [](std::atomic<uint32_t>& end, uint32_t value) {
     if (end.load() != value) end.store(value);
@@ -88,9 +90,9 @@ void Intake::Enter(Stage stage) {
   Wake();
 }
 
-void Intake::CountFinishesOn(Timeline* finished, const Timeline* queued) {
+void Intake::CountFinishesOn(Vector<Timeline*> counts, const Timeline* queued) {
   const Lock lock(mutex_);
-  finishes_.emplace_back(finished, queued);
+  finishes_.push_back({std::move(counts), queued});
 }
 
 uint32_t Intake::InFlight() {
@@ -119,10 +121,17 @@ Waits Intake::RoomPoints(uint32_t share) {
   // Work that has yet to reach a queue does so in a batch, after which the caller asks again.
   Waits points = {NextPoint(freed_)};
   const Lock lock(mutex_);
-  for (const auto& [finished, queued] : finishes_) {
-    const uint64_t done = finished->count();
+  for (const auto& [counts, queued] : finishes_) {
+    const size_t first = points.size();
+    uint64_t done = 0;
+    for (Timeline* timeline : counts) {
+      points.push_back({timeline, timeline->count()});
+      done += points.back().number;
+    }
     const uint64_t backlog = queued != nullptr ? queued->count() - done : 1;
-    if (backlog > 0) points.push_back({finished, done + std::max<uint64_t>(backlog / share, 1)});
+    if (backlog == 0) points.resize(first);
+    for (Point& point : absl::MakeSpan(points).subspan(first))
+      point.number += std::max<uint64_t>(backlog / share / counts.size(), 1);
   }
   return points;
 }

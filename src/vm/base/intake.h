@@ -85,9 +85,9 @@ class Intake {
   uint64_t late_work() const { return late_work_.load(); }
   void NoteLateWork() { ++late_work_; }
 
-  // Counted work has finished as these timelines advance. `queued`, if known, is how far one will
-  // go.
-  void CountFinishesOn(Timeline* finished, const Timeline* queued = nullptr);
+  // Counted work has finished as these timelines advance. `queued`, if known, is how far their sum
+  // will go.
+  void CountFinishesOn(Vector<Timeline*> counts, const Timeline* queued = nullptr);
   uint32_t InFlight();
   uint64_t Finished();
   // While this is set, Sender::kOutside finds no room.
@@ -196,6 +196,10 @@ class Intake {
   struct alignas(kCacheLine) Line {
     char bytes[kCacheLine];
   };
+  struct Finishes {
+    Vector<Timeline*> counts;
+    const Timeline* queued;
+  };
   struct Overflow {
     uint32_t position;  // It comes before the ring's message there.
     std::unique_ptr<Line[]> lines;
@@ -229,13 +233,6 @@ class Intake {
       offset -= kCacheLine;
     return {message, static_cast<uint32_t>(kStamped | PositionOf(tail) | length / kCacheLine),
             static_cast<uint8_t>(tail & (kAsleep | kNapping))};
-  }
-  static void PrefetchForWrite(const void* address) {
-#if defined(__x86_64__)
-    asm("prefetchw %0" : : "m"(*static_cast<const char*>(address)));  // A no-op where unknown.
-#else
-    __builtin_prefetch(address, 1);
-#endif
   }
 
   static void Stamp(Place place) {
@@ -277,7 +274,7 @@ class Intake {
   std::list<Overflow> overflow_ ABSL_GUARDED_BY(mutex_);
   // What count_end_ would be if nobody were kept out.
   uint32_t first_in_line_end_ ABSL_GUARDED_BY(mutex_) = 0;
-  Vector<std::pair<Timeline*, const Timeline*>> finishes_ ABSL_GUARDED_BY(mutex_);
+  Vector<Finishes> finishes_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> keeps_others_out_ = false;
   std::atomic<uint64_t> late_work_ = 0;
   Parker reader_;

@@ -59,6 +59,14 @@ inline void LockBusyMutex(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) {
   mutex.lock();
 }
 
+inline void PrefetchForWrite(const void* address) {
+#if defined(__x86_64__)
+  asm("prefetchw (%0)" : : "r"(address));  // A no-op where unknown.
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 // Puts one thread to sleep. An Unpark that comes first is remembered, so none is lost.
 class Parker {
  public:

@@ -51,18 +51,20 @@ void Timeline::RunWatchers() {
 
 void Waits::Merge(Point point) {
   if (point.KnownReached()) return;
-  if (size() == capacity()) {
-    // Dropping what is reached or repeated only when the list is full spreads the cost thinly.
-    erase(std::remove_if(begin(), end(), std::mem_fn(&Point::KnownReached)), end());
-    if (size() > kFewWaits && 2 * size() > capacity()) {
-      std::ranges::sort(*this, std::greater(),
-                        [](Point wait) { return std::pair(wait.timeline, wait.number); });
-      const auto same_timeline = [](Point a, Point b) { return a.timeline == b.timeline; };
-      erase(std::unique(begin(), end(), same_timeline), end());
-    }
-    reserve(2 * size());
-  }
+  if (size() == capacity()) MakeRoom(/*merges=*/true);
   size() < kFewWaits ? Add(point) : push_back(point);
+}
+
+// Dropping what is reached or repeated only when the list is full spreads the cost thinly.
+void Waits::MakeRoom(bool merges) {
+  erase(std::remove_if(begin(), end(), [](Point wait) { return wait.KnownReached(); }), end());
+  if (merges && size() > kFewWaits && 2 * size() > capacity()) {
+    std::ranges::sort(*this, std::greater(),
+                      [](Point wait) { return std::pair(wait.timeline, wait.number); });
+    const auto same_timeline = [](Point a, Point b) { return a.timeline == b.timeline; };
+    erase(std::unique(begin(), end(), same_timeline), end());
+  }
+  if (2 * size() > capacity()) reserve(4 * size());
 }
 
 namespace {

@@ -104,9 +104,17 @@ class Waits : public absl::InlinedVector<Point, 4, RetryingAllocator<Point>> {
   }
   // Like Add, but in constant time on average, so a long list may name a timeline twice.
   void Merge(Point point);
+  // Likewise, but it looks for no other point on the same timeline.
+  void AddNew(Point point) {
+    if (size() == capacity()) MakeRoom(/*merges=*/false);
+    push_back(point);
+  }
   void Reset() {  // Unlike clear, keeps the storage.
     while (!empty()) pop_back();
   }
+
+ private:
+  void MakeRoom(bool merges);
 };
 
 // Calls `action` once all of `waits` are reached: now, or as a watcher's action.

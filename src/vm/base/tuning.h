@@ -121,6 +121,16 @@ inline constexpr size_t kSpareTaskBytes = 2 << 20;
 // so many unfinished tasks for each seat. That leaves enough to even out what the run has skewed.
 inline constexpr int kMostSuccessorsInARow = 8;
 inline constexpr uint64_t kBacklogOfSeat = 64;
+// With such a backlog, a seat takes as many tasks at once as fill a nap, up to this number.
+inline constexpr int kTasksInBatch = 16;
+// After each batch in a row that falls short, it takes twice as many singly, up to this number.
+inline constexpr int kLongestBatchBackOff = 127;
+// A batch counts as stuck, and is taken back, once this many for each seat have started after it.
+inline constexpr uint64_t kRoundsOfStuckBatch = 4;
+// A seat lets go of the pool's mutex after this many new tasks that are not ready.
+inline constexpr uint64_t kMostLooks = 16;
+// The VM thread asks for a free task's entry this far ahead, and for the task twice as far.
+inline constexpr size_t kPrefetchTasks = 3;
 // A pool on a device has this many streams by default. More rarely overlap any further.
 inline constexpr int kStreamsOfDevicePool = 4;
 

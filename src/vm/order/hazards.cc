@@ -18,6 +18,9 @@ void Hazards::Accesses::CollectMore(const Timeline* own, Waits& waits) const {
 }
 
 void Hazards::Accesses::AddRead(Point point) {
+  // Each task of a pool has its own timeline, so there is no earlier read to replace.
+  const bool is_task = point.timeline->kind() == Timeline::Kind::kTask;
+  if (is_task && more_reads != nullptr && !more_reads->empty()) return more_reads->AddNew(point);
   for (Point& read : reads) {
     if (!read.KnownReached()) continue;
     read = point;

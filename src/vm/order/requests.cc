@@ -50,7 +50,7 @@ Timeline* Scheduler::OpenHold(const Target& target, Use use, const char* label) 
 void Scheduler::Serve(AddStream& request) {
   if (request.id == queues_.size()) {
     for (Queue* queue : request.queues)
-      intake_.CountFinishesOn(&queue->num_finished(), &queue->published());
+      intake_.CountFinishesOn(queue->finish_counts(), &queue->published());
     queues_.push_back(request.queues);
     streams_.emplace_back();
   }

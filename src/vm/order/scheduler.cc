@@ -23,9 +23,9 @@ Scheduler::Scheduler(Intake& intake, QueueContext& context, ObjectTable& objects
       streams_{&builtin.control},
       queues_{streams_} {
   for (Queue* queue : builtin.all())
-    intake.CountFinishesOn(&queue->finished(), &queue->published());
-  intake.CountFinishesOn(&errors_cleared_);
-  intake.CountFinishesOn(&ready_callbacks.finished());
+    intake.CountFinishesOn(queue->finish_counts(), &queue->published());
+  intake.CountFinishesOn({&errors_cleared_});
+  intake.CountFinishesOn({&ready_callbacks.finished()});
 }
 
 [[gnu::always_inline]] inline Entry& Scheduler::Push(Queue& queue, Message& message,

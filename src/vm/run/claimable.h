@@ -31,6 +31,8 @@ class Claimable {
   // Runs up to `most` steps, stopping if the next must wait or, if asked, is not brief. Returns how
   // many it ran.
   virtual int Run(int most, bool brief_only) = 0;
+  // Learns how long each step of the last Run took. Returns what to compare with tiny_step().
+  virtual Clock::duration NoteStepTime(Clock::duration each_took) { return each_took; }
   // The order of the step that is running. Between steps, the earliest order that could run next.
   virtual uint64_t HeadOrder() = 0;
   // While its step is waiting, runs a ready step that came before `order` and has nowhere else to

@@ -131,10 +131,11 @@ class Queue {
   const Options& options() const { return options_; }
   FailureLog& failures() const { return *options_.failures; }  // For Synchronize(stream).
   Timeline& published() { return published_; }
-  QueueTimeline& finished() { return finished_; }         // All entries up to this number have.
-  virtual Timeline& num_finished() { return finished_; }  // So many have, in any order.
-  virtual Vector<Claimable*> claimables() = 0;            // Each needs a worker.
-  virtual bool IsRunning() = 0;                           // Or about to. It is a hint.
+  QueueTimeline& finished() { return finished_; }  // All entries up to this number have.
+  // Together these count the entries that have finished, in any order.
+  virtual Vector<Timeline*> finish_counts() { return {&finished_}; }
+  virtual Vector<Claimable*> claimables() = 0;  // Each needs a worker.
+  virtual bool IsRunning() = 0;                 // Or about to. It is a hint.
   // The workers that may run a ready step straight from the intake, if any. See InlineWorker.
   const WorkerGroup* inline_workers() const { return inline_workers_; }
   void set_inline_workers(const WorkerGroup* workers) { inline_workers_ = workers; }
@@ -155,7 +156,8 @@ class Queue {
 
   // For the VM thread.
 
-  Point last() { return {&finished_, pushed_}; }
+  // Reached when all that has been pushed has finished.
+  Point last() { return {&finished_, last_awaited_ = pushed_}; }
   Point next() const { return next_; }  // Reached when the entry that is pushed next has finished.
   bool busy() const { return busy_; }   // Not all entries are known to have finished.
   uint64_t backlog() { return pushed_ - finished_.count(); }
@@ -168,7 +170,7 @@ class Queue {
   // Takes a new look at what has finished, and gives up the memory that is done with.
   virtual void Refresh() {
     finished_.Sample();
-    busy_ = !last().KnownReached();
+    busy_ = !finished_.KnownToReach(pushed_);
   }
   // The point that `waiter`, or the host if that is null, must wait for to follow entry `number`.
   virtual Point WaitFor(uint64_t number, const Queue* /*waiter*/) { return {&finished_, number}; }
@@ -231,6 +233,7 @@ class Queue {
 
  protected:
   uint64_t pushed_ = 0;
+  uint64_t last_awaited_ = 0;  // No higher count of `finished_` is waited for.
   Point next_ = {&finished_, 1};
 };
 

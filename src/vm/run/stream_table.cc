@@ -8,7 +8,7 @@
 #include "status_macros.h"
 #include "vm/run/device_queue.h"
 #include "vm/run/look_ahead_queue.h"
-#include "vm/run/pool_queue.h"
+#include "vm/run/pool/pool_queue.h"
 
 namespace eagervm::internal {
 namespace {

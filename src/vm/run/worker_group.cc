@@ -62,7 +62,7 @@ void WorkerGroup::KeepApart(Claimable& claimed) {
     const Clock::time_point start = timed ? clock_.Now() : Clock::time_point();
     const int ran = queue.Run(std::min(group, left), /*brief_only=*/false);
     if (ran == 0) return;
-    if (timed) NoteStepTime(worker, (clock_.Now() - start) / ran);
+    if (timed) NoteStepTime(worker, queue.NoteStepTime((clock_.Now() - start) / ran));
     worker.until_sample = group - ran;
     left -= ran;
     if (ran < group) return;

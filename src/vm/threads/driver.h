@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "vm/order/scheduler.h"
-#include "vm/run/pool_queue.h"
+#include "vm/run/pool/pool_queue.h"
 #include "vm/run/worker_group.h"
 #include "vm/threads/roles.h"
 
