@@ -1,8 +1,9 @@
-// Pools that have many short tasks take them in batches. These check that no program can tell.
-#include <algorithm>
+// A pool that has many short tasks takes them in batches. These check that its promises hold.
 #include <array>
 #include <atomic>
 #include <future>
+#include <random>
+#include <thread>
 #include <vector>
 
 #include "vm/pool_rig.h"
@@ -60,11 +61,16 @@ TEST_CASE("a worker that runs out of work takes over from one that blocks", "[po
   }
 }
 
+// This also shows that there are batches: only then does a later task start before the next.
 TEST_CASE("a worker that never runs out of work takes over too", "[pools]") {
-  for (const int offset : kOffsets) {
+  int overtaken = 0;
+  for (int offset = 0; offset < 100 && overtaken < 3; ++offset) {
     Backlog rig(2, offset);
     rig.Run(rig.pool, {}, rig.blocker);
-    rig.Run(rig.pool, {}, rig.log("next"));
+    rig.Run(rig.pool, {}, [&] {
+      overtaken += rig.filled > kMany + offset;
+      rig.log.Add("next");
+    });
     rig.Fill(kMany);
     rig.Run(rig.pool, {}, rig.log("far"));
     rig.Fill(kMany);
@@ -74,6 +80,7 @@ TEST_CASE("a worker that never runs out of work takes over too", "[pools]") {
     rig.ExpectLog("next far");
     rig.Finish();
   }
+  CHECK(overtaken == 3);
 }
 
 TEST_CASE("an urgent task overtakes many short ones, whenever it comes", "[pools]") {
@@ -164,24 +171,39 @@ TEST_CASE("a task among many short ones is open until its Completion is used", "
   }
 }
 
-TEST_CASE("workers that take back each other's tasks run each once, and in order", "[pools]") {
-  constexpr int kChains = 48, kLength = 60;
-  Backlog rig(4, 0);
-  std::array<Object, kChains> objects;
+TEST_CASE("workers that take back each other's tasks give the serial result", "[pools]") {
+  constexpr size_t kObjects = 256, kTasks = 3000;
+  const int seed = GENERATE(range(0, 6));
+  CAPTURE(seed);
+  std::mt19937 random(seed);
+  Backlog rig(2 + seed % 3, 0);
+  std::vector<Object> objects(kObjects);
   for (Object& object : objects) object = rig.vm->NewObject();
-  std::array<std::vector<int>, kChains> seen;
-  std::vector<int> expected;
-  for (int step = 0; step < kLength; ++step) {
-    expected.push_back(step);
-    for (int chain = 0; chain < kChains; ++chain) {
-      rig.Run(rig.pool, {.writes = {objects[chain]}}, [&seen, chain, step] {
-        seen[chain].push_back(step);
-        std::this_thread::yield();
-      });
+  std::vector<uint64_t> values(kObjects), serial(kObjects);
+  std::atomic<size_t> ran = 0, early_callbacks = 0;
+  for (size_t i = 1; i <= kTasks; ++i) {
+    const size_t from = random() % kObjects, to = i % kObjects;
+    const auto update = [=](std::vector<uint64_t>& all) { all[to] = 3 * all[to] + all[from] + i; };
+    update(serial);
+    const auto step = [&, update, yields = random() % 8 == 0] {
+      update(values), ++ran;
+      if (yields) std::this_thread::yield();
+    };
+    const ObjectRef input = objects[from], output = objects[to];
+    if (random() % 64 == 0) {
+      rig.Run(rig.pool, {.reads = {input}, .writes = {output}},
+              [step](Completion done) { step(), done.Finish(); });
+    } else {
+      rig.Run(rig.pool, {.reads = {input}, .writes = {output}}, step);
     }
+    if (i != kTasks / 8) continue;
+    const auto check = [&, i](const absl::Status&) { early_callbacks += ran < i; };
+    ExpectOk(seed % 2 == 0 ? rig.vm->SubmitComputeCallback(0, check) : rig.vm->SubmitBarrier());
   }
   rig.Finish();
-  CHECK(std::ranges::count(seen, expected) == kChains);
+  CHECK(values == serial);
+  CHECK(ran == kTasks);
+  CHECK(early_callbacks == 0);
 }
 
 }  // namespace

@@ -78,8 +78,9 @@ inline constexpr std::chrono::nanoseconds kTinyStep{450 * kSlowdown};
 // The same for the tasks of a pool, whose workers also share its graph.
 inline constexpr std::chrono::nanoseconds kTinyTask{1500 * kSlowdown};
 // A leader that stands in for the VM thread first runs what is queued, while nobody reads the
-// intake. It may take as long as a message would wait behind a ring full of tiny tasks.
-inline constexpr std::chrono::nanoseconds kLongestBacklog = kRingLines * kTinyTask;
+// intake. It may take as long as a message would wait behind a ring full of tiny tasks. That must
+// be well under kAnswerPatience, so it does not grow with kSlowdown.
+inline constexpr std::chrono::nanoseconds kLongestBacklog = kRingLines * kTinyTask / kSlowdown;
 // A sample counts as at most this long, so that one pre-emption is soon forgotten.
 inline constexpr std::chrono::nanoseconds kLongestSample = 16 * kTinyStep;
 // A thread that leaves its work to another looks this often whether that one is stuck. A longer nap
@@ -131,6 +132,9 @@ inline constexpr uint64_t kRoundsOfStuckBatch = 4;
 inline constexpr uint64_t kMostLooks = 16;
 // The VM thread asks for a free task's entry this far ahead, and for the task twice as far.
 inline constexpr size_t kPrefetchTasks = 3;
+// A pool's seats share this many counts of finished tasks. Fewer would move between cores more
+// often, and a producer that waits for room must watch them all.
+inline constexpr size_t kFinishCounts = 4;
 // A pool on a device has this many streams by default. More rarely overlap any further.
 inline constexpr int kStreamsOfDevicePool = 4;
 

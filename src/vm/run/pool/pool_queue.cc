@@ -27,7 +27,8 @@ PoolQueue::PoolQueue(Options options, QueueContext& context, const PoolOptions& 
       keeps_apart_(pool.keep_apart && pool.workers > 1),
       window_(window),
       graph_(*this, pool.workers, Resume) {
-  for (int i = 0; i < pool.workers; ++i) idle_.push_back(&seats_.emplace_back(*this));
+  for (int i = 0; i < pool.workers; ++i)
+    idle_.push_back(&seats_.emplace_back(*this, finish_counts_[i % kFinishCounts]));
   TakeFreeTask();
 }
 
@@ -45,7 +46,8 @@ Vector<Claimable*> PoolQueue::claimables() {
 
 Vector<Timeline*> PoolQueue::finish_counts() {
   Vector<Timeline*> counts;
-  for (Seat& seat : seats_) counts.push_back(&seat.num_finished);
+  for (size_t i = 0; i < std::min(seats_.size(), kFinishCounts); ++i)
+    counts.push_back(&finish_counts_[i]);
   return counts;
 }
 
@@ -155,8 +157,8 @@ void PoolQueue::Unlock(bool may_call_seat) {
   if (newly_finished != 0) finished().Advance(newly_finished);
 }
 
-// Returns null only if no task is ready and no batch is open. It lets go of the mutex during a long
-// search, since what the new tasks wait for may be waiting to be removed.
+// Returns null only if no task is ready and no batch is open. While it finds none, it keeps letting
+// go of the mutex, since another seat may have finished what they all wait for.
 inline Task* PoolQueue::FindNext() {
   for (;;) {
     if (Task* task = graph_.FindNext(kMostLooks)) return task;
@@ -168,18 +170,15 @@ inline Task* PoolQueue::FindNext() {
   }
 }
 
-Task* PoolQueue::FindOldest() {
-  CloseBatchesUpTo(kNever);
-  return graph_.FindOldest();
-}
-
 inline void PoolQueue::Remove(Seat& seat, Task& finished) {
   const TaskFilter* const next_run = seat.in_a_row < kMostSuccessorsInARow ? &seat.filter : nullptr;
   seat.in_a_row = graph_.Remove(finished, next_run) ? seat.in_a_row + 1 : 0;
 }
 
-// A batch ignores priorities once it has started. And finished() passes its tasks only when it is
-// closed, so it may not hold both what someone waits for there and a later task, which could block.
+// A batch must leave enough for the other seats. And tasks up to `alone_up_to_` are taken singly,
+// for one of two reasons. One of them has a priority, which a batch would ignore. Or someone waits
+// for them on finished(), which passes a batch only when that is closed: a later task in the same
+// batch could block, and hold up that wait.
 inline bool PoolQueue::MayBatch() const {
   return idle_.empty() && graph_.HasDeepBacklog() && graph_.removed_up_to() >= alone_up_to_;
 }
@@ -197,12 +196,13 @@ inline void PoolQueue::CloseBatchesUpTo(uint64_t batch_number) {
 }
 
 // Adds ready tasks to the seat's first. One that others are known to wait for ends the batch, so
-// that they get ready at once.
+// that they need not wait for the rest.
 void PoolQueue::FillBatch(Seat& seat, int size) {
   graph_.PrefetchNew(size);
-  while (seat.batch.size() < size && seat.batch.last().successors.head == nullptr) {
+  while (seat.batch.size() < size) {
     Task* const task = graph_.FindNext(kMostLooks / 4);
     if (task == nullptr || !seat.filter.Admits(*task)) break;
+    if (seat.batch.last().successors.head != nullptr) break;
     graph_.Take(*task);
     seat.batch.Add(*task);
   }
@@ -308,11 +308,10 @@ bool PoolQueue::RunInPhases(Task& task) {
 
 uint64_t PoolQueue::Seat::HeadOrder() {
   if (running != nullptr) return running->entry().order;
-  pool_.mutex_.lock();
-  const Task* const oldest = pool_.FindOldest();
-  const uint64_t order = oldest != nullptr ? oldest->entry().order : kNever;
-  pool_.Unlock();
-  return order;
+  // Only the simulator asks between steps. It makes no batches, and no watcher may run meanwhile.
+  const Lock lock(pool_.mutex_);
+  const Task* const oldest = pool_.graph_.FindOldest();
+  return oldest != nullptr ? oldest->entry().order : kNever;
 }
 
 // Every seat may be taken by a step that has overtaken what it now waits for. So such a step runs
@@ -329,7 +328,8 @@ bool PoolQueue::Seat::WaitInStep(Point point, Deadline deadline) {
 
 bool PoolQueue::RunEarlierTask(Seat& seat, uint64_t order) {
   mutex_.lock();
-  Task* const task = idle_.empty() ? FindOldest() : nullptr;
+  CloseBatchesUpTo(kNever);
+  Task* const task = idle_.empty() ? graph_.FindOldest() : nullptr;
   const bool earlier = task != nullptr && task->entry().order < order;
   if (earlier) graph_.Take(*task);
   Unlock();

@@ -45,7 +45,8 @@ class PoolQueue final : public Queue {
  private:
   class Seat final : public Claimable {
    public:
-    explicit Seat(PoolQueue& pool) : Claimable(kTinyTask, {&calls, 1}, nullptr), pool_(pool) {}
+    Seat(PoolQueue& pool, Timeline& count)
+        : Claimable(kTinyTask, {&calls, 1}, nullptr), num_finished(count), pool_(pool) {}
     int Run(int most, bool brief_only) override;
     Clock::duration NoteStepTime(Clock::duration each_took) override;
     uint64_t HeadOrder() override;
@@ -56,11 +57,11 @@ class PoolQueue final : public Queue {
     using Claimable::StopAt;
 
     Timeline calls;
+    Timeline& num_finished;
     // These are under the pool's mutex.
     bool idle = true;
     uint64_t batch_number = 0;
     // These are for the thread that has the claim.
-    alignas(kCacheLine) Timeline num_finished;
     Task* running = nullptr;
     TaskFilter filter;
     int in_a_row = 0;  // Its tasks that have each put a successor first.
@@ -71,6 +72,7 @@ class PoolQueue final : public Queue {
     PoolQueue& pool_;
     bool ran_in_batches_ = false;  // In its last Run.
   };
+  struct alignas(2 * kCacheLine) FinishCount : Timeline {};
 
   void TakeFreeTask();
   bool RunTask(Seat& seat, Task& task);  // False if it waits for its Completion.
@@ -80,7 +82,6 @@ class PoolQueue final : public Queue {
   bool RunEarlierTask(Seat& seat, uint64_t order);
 
   Task* FindNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  Task* FindOldest() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Remove(Seat& seat, Task& finished) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool MayBatch() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FillBatch(Seat& seat, int size) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -93,6 +94,7 @@ class PoolQueue final : public Queue {
   const bool keeps_apart_;
   const int64_t window_;
   Deque<Seat> seats_;
+  std::array<FinishCount, kFinishCounts> finish_counts_;
 
   // The VM thread's.
   alignas(2 * kCacheLine) Deque<Task> tasks_;
