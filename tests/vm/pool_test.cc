@@ -204,20 +204,40 @@ TEST_CASE("a worker follows a chain for a few tasks, if there is much else to do
                                                : "other 1 2 3 4 5 6 7 8 9 10");
 }
 
-TEST_CASE("with little left to do, the head of the longest chain starts first", "[pools]") {
+TEST_CASE("a worker does not follow a chain to a task that had other inputs to wait for",
+          "[pools]") {
+  const PoolRig rig(1);
+  std::promise<Completion> handed_over;
+  rig.Run(rig.pool, {.overwrites = {rig.x}},
+          [&](Completion done) { handed_over.set_value(std::move(done)); });
+  Lease lease = rig.vm->Acquire(rig.y, Access::kWrite).value();
+  rig.Run(rig.pool, {.reads = {rig.y}}, rig.log("other"));
+  for (int i = 0; i < 100; ++i) rig.Run(rig.pool, {.reads = {rig.y}}, kNothing);
+  rig.Run(rig.pool, {.reads = {rig.y}, .writes = {rig.x}}, rig.log("successor"));
+  const Gate gate = rig.Hold(rig.pool);
+  lease.Release();
+  handed_over.get_future().get().Finish();
+  rig.AwaitIntake();
+  gate.Open();
+  rig.Sync();
+  rig.ExpectLog("other successor");
+}
+
+TEST_CASE("with little left to do, a chain goes first if it would otherwise end last", "[pools]") {
   const int priority = GENERATE(0, 1);
   const PoolRig rig(2);
   const Gate other_worker = rig.Hold(rig.pool), gate = rig.Hold(rig.pool);
   rig.Run(rig.pool, {}, rig.log("lone"));
   rig.Run(rig.pool, {.priority = priority}, rig.log("second"));
   for (const char* name : {"y1", "y2"}) rig.Run(rig.pool, {.writes = {rig.y}}, rig.log(name));
-  for (const char* name : {"x1", "x2", "x3"}) rig.Run(rig.pool, {.writes = {rig.x}}, rig.log(name));
+  for (const char* name : {"x1", "x2", "x3", "x4"})
+    rig.Run(rig.pool, {.writes = {rig.x}}, rig.log(name));
   ExpectTimeout(rig.vm->Synchronize(OnceIdle()));
   gate.Open();
-  rig.log.Await("x3");
+  rig.log.Await("x4");
   other_worker.Open();
   rig.Sync();
-  rig.ExpectLog(priority == 0 ? "x1 y1 x2 lone second y2 x3" : "second x1 y1 x2 lone y2 x3");
+  rig.ExpectLog(priority == 0 ? "x1 lone second x2 y1 y2 x3 x4" : "second x1 lone x2 y1 y2 x3 x4");
 }
 
 TEST_CASE("the last task that fits in the window overtakes a chain, if it is urgent", "[pools]") {
@@ -258,7 +278,7 @@ TEST_CASE("a chain that keeps growing puts a lone task off only for a while", "[
   gate.Open();
   AwaitTrue([&] { return ran == 5000 + 32; });
   rig.Sync();
-  CHECK(before_lone >= 31);
+  CHECK(before_lone >= 21);  // From there on, the chain would no longer end last.
   CHECK(before_lone <= 128);
 }
 

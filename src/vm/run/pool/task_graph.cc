@@ -71,8 +71,16 @@ Task* TaskGraph::FindOldest() {
   return ready_.front().task;
 }
 
+// A task keeps its place, unless its chain would then finish after the others. Tasks differ in
+// length, so a chain counts as half as long again.
+int64_t TaskGraph::TurnOf(const Task& task) const {
+  const auto own = static_cast<int64_t>(task.number);
+  if (task.chain == 0) return own;
+  return std::min(own, static_cast<int64_t>(ranked_up_to_ - 3 * seats_ * task.chain / 2));
+}
+
 void TaskGraph::PushReady(Task& task) {
-  ready_.push_back({task.rank, task.number, &task});
+  ready_.push_back({task.rank, TurnOf(task), task.number, &task});
   if (ready_.size() > 1) std::push_heap(ready_.begin(), ready_.end());
 }
 
@@ -92,7 +100,8 @@ bool TaskGraph::Remove(Task& finished, const TaskFilter* next_run) {
   assert(finished.finished());
   ++removed_;
   // A successor finds its input in this core's cache if it runs next. But chains that run one after
-  // another leave workers idle at the end, so this is only with much else to do.
+  // another leave workers idle at the end, so this is only with much else to do. And one with other
+  // inputs is better left in the program's order, in which neighbours tend to share them.
   const bool may_go_first =
       next_run != nullptr && last_urgent_ <= removed_up_to_ && HasDeepBacklog();
   bool any_first = false;
@@ -101,7 +110,8 @@ bool TaskGraph::Remove(Task& finished, const TaskFilter* next_run) {
     if (!CheckWaits(task)) continue;
     if (task.has_lead || task.number <= ranked_up_to_) {
       PushReady(task);
-    } else if (may_go_first && !any_first && next_run->Admits(task)) {
+    } else if (may_go_first && !any_first && task.entry().num_waits == 1 &&
+               next_run->Admits(task)) {
       if (const Task* best = BestReady()) task.rank = std::min(task.rank, best->rank - 1);
       listed_.Prepend(task);
       any_first = true;
@@ -123,9 +133,10 @@ bool TaskGraph::Remove(Task& finished, const TaskFilter* next_run) {
   return any_first;
 }
 
-// With little left to do, the longest chain of dependent tasks decides when all is done, so its
-// head goes first. Each task is ranked as late as its chain allows. That is never before its own
-// number, so priorities overtake as many as ever.
+// With little left to do, the longest chain of dependent tasks decides when all is done. But the
+// program's own order is kinder to the caches. So the tasks all get the same rank, the newest
+// one's, and TurnOf orders them. None gets a better rank than it had, so priorities overtake as
+// ever.
 //
 // It does nothing unless half of the tasks since the oldest unfinished one are new. That bounds the
 // cost for each task, and how often one is put off.
@@ -136,12 +147,12 @@ void TaskGraph::RankByLongestChain() {
   while (AnyNew()) LookAtNew();
   ranked_up_to_ = looked_at_;
   for (Task* task = newest_; task != nullptr; task = task->older) {
-    if (!task->has_lead) task->rank = static_cast<int64_t>(looked_at_) - task->chain;
+    if (!task->has_lead) task->rank = looked_at_;
     ForEachPredecessor(
         *task, [task](Task& earlier) { earlier.chain = std::max(earlier.chain, task->chain + 1); });
   }
   MoveListedToHeap();
-  for (Ready& ready : ready_) ready.rank = ready.task->rank;
+  for (Ready& ready : ready_) ready.rank = ready.task->rank, ready.turn = TurnOf(*ready.task);
   std::make_heap(ready_.begin(), ready_.end());
 }
 

@@ -9,6 +9,8 @@
 // So workers that keep up find each task ready, and build no graph at all.
 #pragma once
 
+#include <tuple>
+
 #include "vm/run/pool/task.h"
 
 namespace eagervm::internal {
@@ -52,9 +54,10 @@ class TaskGraph {
   // Ready tasks start in this order. The heap holds the keys, as another core may have the tasks.
   struct Ready {
     bool operator<(const Ready& other) const {
-      return std::pair(rank, number) > std::pair(other.rank, other.number);
+      return std::tie(rank, turn, number) > std::tie(other.rank, other.turn, other.number);
     }
     int64_t rank;
+    int64_t turn;
     uint64_t number;
     Task* task;
   };
@@ -64,6 +67,7 @@ class TaskGraph {
     const bool heap_first = listed_.head == nullptr || ready_.front().rank <= listed_.head->rank;
     return heap_first ? ready_.front().task : listed_.head;
   }
+  int64_t TurnOf(const Task& task) const;
   void LookAtNew();
   bool CheckWaits(Task& task);
   void MoveListedToHeap();
