@@ -122,7 +122,12 @@ inline constexpr size_t kSpareTaskBytes = 2 << 20;
 // so many unfinished tasks for each seat. That leaves enough to even out what the run has skewed.
 inline constexpr int kMostSuccessorsInARow = 8;
 inline constexpr uint64_t kBacklogOfSeat = 64;
-// With such a backlog, a seat takes as many tasks at once as fill a nap, up to this number.
+// Any other task that has had to wait goes behind all that is ready, and behind so many new ones,
+// so that long chains advance side by side. Those must be linked first, which is worth more for a
+// link of a chain, with one wait, than for a join of several.
+inline constexpr uint64_t kNewTasksBeforeLink = 256;
+inline constexpr uint64_t kNewTasksBeforeJoin = 8;
+// With a long backlog, a seat takes as many tasks at once as fill a nap, up to this number.
 inline constexpr int kTasksInBatch = 16;
 // After each batch in a row that falls short, it takes twice as many singly, up to this number.
 inline constexpr int kLongestBatchBackOff = 127;

@@ -110,15 +110,15 @@ bool TaskGraph::Remove(Task& finished, const TaskFilter* next_run) {
     if (!CheckWaits(task)) continue;
     if (task.has_lead || task.number <= ranked_up_to_) {
       PushReady(task);
-    } else if (may_go_first && !any_first && task.entry().num_waits == 1 &&
-               next_run->Admits(task)) {
+    } else if (task.entry().num_waits > 1) {
+      task.rank = std::min(appended_, looked_at_ + kNewTasksBeforeJoin);
+      PushReady(task);
+    } else if (may_go_first && !any_first && next_run->Admits(task)) {
       if (const Task* best = BestReady()) task.rank = std::min(task.rank, best->rank - 1);
       listed_.Prepend(task);
       any_first = true;
     } else {
-      // It goes behind all that is ready, and a few of the new, so that long chains advance side by
-      // side. To go behind all of the new would mean linking them.
-      task.rank = std::min(appended_, looked_at_ + kBacklogOfSeat);
+      task.rank = std::min(appended_, looked_at_ + kNewTasksBeforeLink);
       listed_.Append(task);
     }
   }
