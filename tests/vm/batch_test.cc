@@ -172,21 +172,22 @@ TEST_CASE("a task among many short ones is open until its Completion is used", "
 }
 
 TEST_CASE("workers that take back each other's tasks give the serial result", "[pools]") {
-  constexpr size_t kObjects = 256, kTasks = 3000;
+  constexpr size_t kObjects = 256, kTasks = 3000, kCut = kTasks / 8;
   const int seed = GENERATE(range(0, 6));
   CAPTURE(seed);
   std::mt19937 random(seed);
-  Backlog rig(2 + seed % 3, 0);
+  Backlog rig(2 + seed, 0);
   std::vector<Object> objects(kObjects);
   for (Object& object : objects) object = rig.vm->NewObject();
   std::vector<uint64_t> values(kObjects), serial(kObjects);
-  std::atomic<size_t> ran = 0, early_callbacks = 0;
+  std::atomic<size_t> ran = 0, ran_before_cut = 0, seen_by_callback = 0;
   for (size_t i = 1; i <= kTasks; ++i) {
     const size_t from = random() % kObjects, to = i % kObjects;
     const auto update = [=](std::vector<uint64_t>& all) { all[to] = 3 * all[to] + all[from] + i; };
     update(serial);
-    const auto step = [&, update, yields = random() % 8 == 0] {
+    const auto step = [&, update, i, yields = random() % 8 == 0] {
       update(values), ++ran;
+      if (i <= kCut) ++ran_before_cut;
       if (yields) std::this_thread::yield();
     };
     const ObjectRef input = objects[from], output = objects[to];
@@ -196,14 +197,15 @@ TEST_CASE("workers that take back each other's tasks give the serial result", "[
     } else {
       rig.Run(rig.pool, {.reads = {input}, .writes = {output}}, step);
     }
-    if (i != kTasks / 8) continue;
-    const auto check = [&, i](const absl::Status&) { early_callbacks += ran < i; };
-    ExpectOk(seed % 2 == 0 ? rig.vm->SubmitComputeCallback(0, check) : rig.vm->SubmitBarrier());
+    if (i != kCut) continue;
+    const auto look = [&](const absl::Status&) { seen_by_callback = ran_before_cut.load(); };
+    ExpectOk(rig.vm->SubmitComputeCallback(0, look));
+    if (seed % 2 == 1) ExpectOk(rig.vm->SubmitBarrier());
   }
   rig.Finish();
   CHECK(values == serial);
   CHECK(ran == kTasks);
-  CHECK(early_callbacks == 0);
+  CHECK(seen_by_callback == kCut);
 }
 
 }  // namespace

@@ -184,6 +184,20 @@ TEST_CASE("tasks that one task makes ready start in turn, unless one is urgent",
   rig.ExpectLog("all-wait c a b d");
 }
 
+TEST_CASE("a low priority counts, however long its task has waited", "[pools]") {
+  const PoolRig rig(1, {.max_in_flight = 64});
+  std::promise<Completion> handed_over;
+  rig.Run(rig.pool, {.overwrites = {rig.x}},
+          [&](Completion done) { handed_over.set_value(std::move(done)); });
+  rig.Run(rig.pool, {.reads = {rig.x}}, rig.log("normal"));
+  rig.Run(rig.pool, {.reads = {rig.x}, .priority = -1}, rig.log("low"));
+  for (int i = 0; i < 100; ++i) rig.Run(rig.pool, {.writes = {rig.y}}, kNothing);
+  ExpectOk(rig.vm->Wait(rig.y));
+  handed_over.get_future().get().Finish();
+  rig.Sync();
+  rig.ExpectLog("normal low");
+}
+
 TEST_CASE("a worker follows a chain for a few tasks, if there is much else to do", "[pools]") {
   const int others = GENERATE(3, 100), priority = GENERATE(0, 1);
   const PoolRig rig(1);

@@ -122,9 +122,9 @@ inline constexpr size_t kSpareTaskBytes = 2 << 20;
 // so many unfinished tasks for each seat. That leaves enough to even out what the run has skewed.
 inline constexpr int kMostSuccessorsInARow = 8;
 inline constexpr uint64_t kBacklogOfSeat = 64;
-// Any other task that has had to wait goes behind all that is ready, and behind so many new ones,
-// so that long chains advance side by side. Those must be linked first, which is worth more for a
-// link of a chain, with one wait, than for a join of several.
+// Any other task that has had to wait is ranked as if it came after so many new ones, so that long
+// chains advance side by side. Those must be linked first, which is worth more for a link of a
+// chain, with one wait, than for a join of several.
 inline constexpr uint64_t kNewTasksBeforeLink = 256;
 inline constexpr uint64_t kNewTasksBeforeJoin = 8;
 // With a long backlog, a seat takes as many tasks at once as fill a nap, up to this number.
@@ -133,7 +133,7 @@ inline constexpr int kTasksInBatch = 16;
 inline constexpr int kLongestBatchBackOff = 127;
 // A batch counts as stuck, and is taken back, once this many for each seat have started after it.
 inline constexpr uint64_t kRoundsOfStuckBatch = 4;
-// A seat lets go of the pool's mutex after this many new tasks that are not ready.
+// A seat that has found no ready task lets go of the pool's mutex after this many new ones.
 inline constexpr uint64_t kMostLooks = 16;
 // The VM thread asks for a free task's entry this far ahead, and for the task twice as far.
 inline constexpr size_t kPrefetchTasks = 3;

@@ -109,6 +109,9 @@ bool TaskGraph::Remove(Task& finished, const TaskFilter* next_run) {
     Task& task = *std::exchange(next, next->next);
     if (!CheckWaits(task)) continue;
     if (task.has_lead || task.number <= ranked_up_to_) {
+      // A low priority counts from where a link would go, so that it stays behind one.
+      if (task.has_lead && std::cmp_greater(task.rank, task.number))
+        task.rank += std::min(appended_, looked_at_ + kNewTasksBeforeLink) - task.number;
       PushReady(task);
     } else if (task.entry().num_waits > 1) {
       task.rank = std::min(appended_, looked_at_ + kNewTasksBeforeJoin);
