@@ -64,7 +64,7 @@ void Waits::MakeRoom(bool merges) {
     const auto same_timeline = [](Point a, Point b) { return a.timeline == b.timeline; };
     erase(std::unique(begin(), end(), same_timeline), end());
   }
-  if (2 * size() > capacity()) reserve(4 * size());
+  if (2 * size() > capacity()) reserve((size() <= kFewWaits ? 4 : 2) * size());
 }
 
 namespace {

@@ -92,7 +92,8 @@ void DroppedObjects::FreeSlotLater(uint32_t slot) {
 void DroppedObjects::Sweep() {
   std::erase_if(unreleased_slots_,
                 [this](uint32_t slot) { return LastUses(slot).empty() && TryFreeSlot(slot); });
-  sweep_at_ = 2 * unreleased_slots_.size() + kBatch;
+  // A slot that is kept takes memory in several tables, so few may pile up.
+  sweep_at_ = unreleased_slots_.size() * 5 / 4 + kBatch;
 }
 
 }  // namespace eagervm::internal

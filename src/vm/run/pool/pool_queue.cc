@@ -63,8 +63,9 @@ void PoolQueue::TakeFreeTask() {
     const Lock lock(mutex_);
     graph_.SwapFreeTasks(spare_);
   }
-  for (int i = spare_.empty() ? kTasksAtOnce : 0; i > 0; --i)
-    spare_.push_back(&tasks_.emplace_back(*this));
+  if (spare_.empty()) {
+    for (Task& task : blocks_.emplace_back(*this).tasks) spare_.push_back(&task);
+  }
   next_ = {spare_.back(), pushed_ + 1};
   if (spare_.size() < 2 * kPrefetchTasks) return;
   spare_[spare_.size() - 2 * kPrefetchTasks]->Prefetch();
@@ -124,13 +125,17 @@ void PoolQueue::Refresh() {
   Queue::Refresh();
   if (busy() || storage_bytes_ <= kSpareTaskBytes) return;
   storage_bytes_ = 0;
-  for (Task& task : tasks_) task.storage.reset(), task.capacity = 0;
+  for (TaskBlock& block : blocks_) {
+    for (Task& task : block.tasks) task.storage.reset(), task.capacity = 0;
+  }
 }
 
 void PoolQueue::ForEachUnfinished(Visitor visit) {
   Vector<Task*> unfinished;
-  for (Task& task : tasks_) {
-    if (!task.finished()) unfinished.push_back(&task);
+  for (TaskBlock& block : blocks_) {
+    for (Task& task : block.tasks) {
+      if (!task.finished()) unfinished.push_back(&task);
+    }
   }
   std::ranges::sort(unfinished, {}, &Task::number);
   constexpr const char* kActivities[] = {"is ready, and waits for a worker", "is running",

@@ -97,7 +97,7 @@ class PoolQueue final : public Queue {
   std::array<FinishCount, kFinishCounts> finish_counts_;
 
   // The VM thread's.
-  alignas(2 * kCacheLine) Deque<Task> tasks_;
+  alignas(2 * kCacheLine) Deque<TaskBlock> blocks_;
   Vector<Task*> spare_;  // Free tasks. The last is the next to be pushed.
   Vector<Task*> unpublished_;
   uint64_t last_urgent_ = 0;  // The number of the last task that may overtake.

@@ -1,6 +1,9 @@
 // An entry of a pool. It has a timeline to itself, so other work can wait for exactly that one.
 #pragma once
 
+#include <array>
+#include <utility>
+
 #include "vm/run/queue.h"
 
 namespace eagervm::internal {
@@ -68,6 +71,16 @@ inline void TaskList::Prepend(Task& task) {
   task.next = std::exchange(head, &task);
   if (task.next == nullptr) tail = &task;
 }
+
+// Tasks are made several at a time, since each aligned allocation wastes up to a line or two.
+struct TaskBlock {
+  template <size_t... kEach>
+  TaskBlock(Queue& pool, std::index_sequence<kEach...> /*each*/)
+      : tasks{(void(kEach), Task(pool))...} {}
+  explicit TaskBlock(Queue& pool) : TaskBlock(pool, std::make_index_sequence<kTasksAtOnce>()) {}
+
+  std::array<Task, kTasksAtOnce> tasks;
+};
 
 // The task of `pool` that reaches `point`, if any.
 inline Task* TaskOf(Point point, const Queue& pool) {
