@@ -43,9 +43,12 @@ def _row(cells: dict[str, Cell]) -> Json:
         "median_ns": medians,
         "best_peer": best,
         "lead": {
-            our: peers[best] / ns if best and (ns := medians.get(our)) else None for our in OURS
+            our: cells[our].lead_over(cells[best]) if best and medians.get(our) else None
+            for our in OURS
         },
-        "samples_ns": {name: list(map(_finite, cell.samples)) for name, cell in cells.items()},
+        "samples_ns": {
+            name: list(map(_finite, cell.samples.values())) for name, cell in cells.items()
+        },
         "problems": {name: cell.problem for name, cell in cells.items() if cell.problem},
     }
 
@@ -150,7 +153,8 @@ def markdown(results: Json) -> str:
     ]
     if trip := results["core_to_core_ns"]:
         lines.append(f"A cache line takes {format_ns(trip)} ns from core to core and back.")
-    lines.append("A lead is the best peer's median over ours, so below 1 the peer wins.")
+    lines.append("A lead is the best peer's time over ours, so below 1 the peer wins.")
+    lines.append("Each time or ratio is the median of the rounds' own.")
     lines.append("A pool places tasks itself, as the peers do. Our other columns name streams.")
     if results["notes"]:
         lines += ["", *(f"- {note}" for note in results["notes"])]

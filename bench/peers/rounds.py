@@ -31,11 +31,20 @@ SPIN = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(1_000_
 class Cell:
     """One contender's results for one figure. A run that gave none counts as infinitely slow."""
 
-    samples: list[float] = field(default_factory=list)
+    samples: dict[int, float] = field(default_factory=dict)  # By round.
     problem: str = ""
 
     def median(self) -> float:
-        return statistics.median_low(self.samples)
+        return statistics.median_low(self.samples.values())
+
+    def lead_over(self, peer: "Cell") -> float | None:
+        """The median of the rounds' ratios. Two medians could be from a fast and a slow spell."""
+        ratios = [
+            peer.samples[number] / own if math.isfinite(own) else 0
+            for number, own in self.samples.items()
+            if math.isfinite(peer.samples.get(number, math.inf))
+        ]
+        return (statistics.median_low(ratios) or None) if ratios else None
 
 
 @contextlib.contextmanager
@@ -117,8 +126,8 @@ class Runner:
         for figure in RUNS[run]:
             row = self.cells.setdefault(condition.name, {}).setdefault(figure, {})
             cell = row.setdefault(contender.name, Cell())
-            cell.samples.append(figures.get(figure, math.inf))
-            if math.isinf(cell.samples[-1]):
+            cell.samples[self.rounds] = figures.get(figure, math.inf)
+            if math.isinf(cell.samples[self.rounds]):
                 cell.problem = problem or "never reached 80%"
 
     def _run(

@@ -75,6 +75,15 @@ class Compare(unittest.TestCase):
         ):
             self.assertIn(line, result.stdout.splitlines())
 
+    def test_a_lead_compares_times_of_the_same_round(self):
+        # The machine slows down between our run and the peer's in the second round.
+        script = """import report, rounds
+cells = {"pool": rounds.Cell({0: 80, 1: 80, 2: 320}), "peer": rounds.Cell({0: 40, 1: 160, 2: 160})}
+print(report._row(cells)["lead"]["pool"])"""
+        command = [sys.executable, "-B", "-c", script]
+        lead = subprocess.check_output(command, cwd=Path(SCRIPT).parent, text=True)
+        self.assertEqual(float(lead), 0.5)
+
     def test_a_peer_that_hangs_is_cut_off(self):
         programs = {"eagervm": OURS, "tbb": "exec sleep 1000"}
         result = self.compare(programs, "--figures", "chain", "--limit", "2")
