@@ -64,7 +64,10 @@ TEST_CASE("a producer blocks at exactly the limit, callbacks included", "[bounds
 TEST_CASE("a blocked producer goes on when one place comes free", "[bounds]") {
   const Rig rig({.max_in_flight = 64});
   const Gate stuck = rig.Hold(rig.a), brief = rig.Hold(rig.b);
-  for (int i = 0; i < 62; ++i) rig.Run(rig.a, {}, kNothing);
+  const bool worker_stays_busy = GENERATE(false, true);
+  rig.Run(worker_stays_busy ? rig.b : rig.a, {}, stuck);
+  for (int i = 0; i < 61; ++i) rig.Run(rig.a, {}, kNothing);
+  OnceIdle();
   std::jthread producer([&] { rig.vm->Submit(rig.c, {}, rig.log("admitted")).IgnoreError(); });
   AwaitTrue([&] { return rig.vm->Explain().find("blocked producers") != std::string::npos; });
   CHECK(rig.vm->counters().in_flight == 64);

@@ -47,6 +47,8 @@ class Admission::PlaceInLine {
     entry_ = admission_.line_.insert(admission_.line_.end(), this);
     admission_.anyone_in_line_.store(true);
     if (entry_ == admission_.line_.begin()) turn_.Advance();
+    // A device, unlike a worker, does not say when it has run out of work.
+    patient_ = turn_.count() != 0 && !may_hold && engine_.options().backends.empty();
     blocked_on = &engine_;
   }
   PlaceInLine(const PlaceInLine&) = delete;
@@ -66,15 +68,16 @@ class Admission::PlaceInLine {
         first_ = true;
         next_look_ = driver_.Now() + (pause_ = kRoomPatience);
       }
+      patient_ &= !next_sleep_.Reached();
       const Waits points = WakePoints();  // Before the look at the room.
       if (intake_.stage() != Stage::kOpen) return true;
       if (first_ && admission_.HasRoom(demand_, share_)) return true;
       // A simulation that can go no further has one thread, which holds whatever is in the way.
-      if (!driver_.WaitForAny(points, std::min<Deadline>(until, next_look_)) &&
+      if (!driver_.WaitForAny(points, std::min<Deadline>(until, NextLook())) &&
           !driver_.runs_by_itself()) {
         return Grant(intake_.limit());
       }
-      if (driver_.Now() >= next_look_ && LookAtProgress()) return true;
+      if (driver_.Now() >= NextLook() && LookAtProgress()) return true;
       if (until.expired()) return false;
     }
   }
@@ -92,6 +95,10 @@ class Admission::PlaceInLine {
   }
 
  private:
+  Clock::time_point NextLook() const {
+    return patient_ ? next_look_ + (kBusyPatience - kRoomPatience) : next_look_;
+  }
+
   Waits WakePoints() {
     Waits points = {{&turn_, 1}};
     if (first_) {
@@ -100,6 +107,7 @@ class Admission::PlaceInLine {
       const uint32_t most = std::max(intake_.limit() / std::max(demand_.count, 1U), kParkShare);
       points = bytes.Reached() ? intake_.RoomPoints(std::min(share_, most)) : Waits{bytes};
     }
+    if (patient_) points.push_back(next_sleep_);
     points.push_back(engine_.shutdown().begun());
     return points;
   }
@@ -108,6 +116,7 @@ class Admission::PlaceInLine {
   bool LookAtProgress() {
     next_look_ = driver_.Now() + (pause_ = std::min(4 * pause_, kLongestPause));
     share_ = Intake::kAnyRoom;
+    patient_ = false;
     if (first_ && !std::exchange(keeps_others_out_, true)) intake_.KeepOthersOut(true);
     if (first_ && admission_.HasRoom(demand_, share_)) return true;
     if (const uint64_t finished = engine_.Finished(); finished != finished_) {
@@ -156,7 +165,9 @@ class Admission::PlaceInLine {
   std::list<PlaceInLine*>::iterator entry_;
   Timeline turn_;  // Reaches 1 when this is first in line. Advanced under Admission::mutex_.
 
-  uint32_t share_;  // It waits for one part in this many of the window.
+  const Point next_sleep_ = driver_.NextSleep();  // Before the first look at the room.
+  bool patient_ = false;  // No worker has run out of work, so its first look can wait.
+  uint32_t share_;        // It waits for one part in this many of the window.
   bool first_ = false;
   bool keeps_others_out_ = false;
   Sender sender_ = Sender::kFirstInLine;

@@ -51,6 +51,8 @@ class Driver : public Waiter {
 
   // Has the workers and the VM thread run it. Returns what `errand->done` will reach.
   virtual uint64_t SendToWorkers(const std::shared_ptr<Errand>& errand) = 0;
+  // Reached when a worker next runs out of work, or at once if the driver does not tell.
+  virtual Point NextSleep() { return {}; }
   virtual void AfterSubmit() {}
   virtual void RunUntilIdle() {}
   // Makes the caller the VM thread for a moment, if nobody else is and it can take in all that has
@@ -113,8 +115,8 @@ class Driver : public Waiter {
   Clock::time_point paced_at_ ABSL_GUARDED_BY(scheduler_mutex_);
   uint64_t paced_order_ ABSL_GUARDED_BY(scheduler_mutex_) = 0;
   std::atomic<uint64_t> stand_ins_ = 0;  // Rises while others do its work.
-  alignas(kCacheLine) std::atomic<bool> wanted_ =
-      false;  // A caller has found the scheduler taken. Only a hint.
+  // A caller has found the scheduler taken. It is a hint.
+  alignas(kCacheLine) std::atomic<bool> wanted_ = false;
 
  private:
   bool CatchUpAndUnlock(bool runs_user_code, SchedulerAction action)

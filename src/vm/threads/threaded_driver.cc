@@ -59,6 +59,7 @@ void ThreadedDriver::RunWorker(Worker& worker, WorkerGroup& group) {
     if (WorkerGroup* own = &group; offer_.load() == own)
       offer_.compare_exchange_strong(own, nullptr);
     if (const std::optional<Deadline> until = group.BeginSleep(worker)) {
+      sleeps_.Advance();
       worker.parker.Park(*until);
       group.EndSleep(worker);
       worker.steering.End();

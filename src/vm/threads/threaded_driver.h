@@ -25,6 +25,7 @@ class ThreadedDriver final : public Driver {
   std::thread TryStartThread(absl::AnyInvocable<void()> work) override;
   bool runs_by_itself() const override { return true; }
   uint64_t SendToWorkers(const std::shared_ptr<Errand>& errand) override;
+  Point NextSleep() override { return NextPoint(sleeps_); }
   bool TryAsVmThread(bool runs_user_code, bool insists, SchedulerAction action) override;
 
  private:
@@ -63,6 +64,8 @@ class ThreadedDriver final : public Driver {
   // set by one side, and cleared by whichever is first.
   alignas(kCacheLine) std::atomic<WorkerGroup*> offer_ = nullptr;
   std::atomic<WorkerGroup*> accepted_ = nullptr;
+
+  alignas(kCacheLine) Timeline sleeps_;  // Counts the times that a worker has parked.
 
   alignas(kCacheLine) Mutex threads_mutex_;
   std::condition_variable_any one_ended_;
