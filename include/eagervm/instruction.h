@@ -59,7 +59,8 @@ struct Instruction {
   // succeed, ClearError cannot expose that memory. In a trace, a whole object begins a new storage.
   bool initializes = false;
   // On a pool on the host, ready work of higher priority starts first. Each level lets it overtake
-  // max_in_flight earlier instructions, so none starves. Elsewhere it has no effect.
+  // max_in_flight earlier instructions, so none starves. It has no effect elsewhere, and may have
+  // none among steps of under 2 us.
   int priority = 0;
   // The compute step is short and never blocks. If it has nothing to wait for, it runs inside
   // Submit, on the calling thread. Otherwise it is queued as usual. See docs/model.md.

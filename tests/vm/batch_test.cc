@@ -156,16 +156,14 @@ TEST_CASE("a step among many short ones runs the earlier task that frees its mem
 TEST_CASE("a task among many short ones is open until its Completion is used", "[pools]") {
   for (const int offset : kOffsets) {
     Backlog rig(1, offset);
-    std::promise<Completion> handed_over;
-    rig.Run(rig.pool, {.writes = {rig.x}},
-            [&](Completion done) { handed_over.set_value(std::move(done)); });
+    std::future<Completion> open = rig.Defer({.writes = {rig.x}});
     rig.Fill(kMany);
     rig.Run(rig.pool, {.reads = {rig.x}}, rig.log("successor"));
     rig.Run(rig.pool, {}, rig.blocker);
     rig.RunUpToBlocker();
     CHECK(rig.filled == 2 * kMany + offset);
     rig.ExpectLog("");
-    handed_over.get_future().get().Finish();
+    open.get().Finish();
     rig.Finish();
     rig.ExpectLog("successor");
   }

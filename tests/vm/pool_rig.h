@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <future>
 #include <memory>
 #include <thread>
 
@@ -19,6 +20,15 @@ struct PoolRig : Rig {
     const auto thread = std::make_shared<std::atomic<std::thread::id>>();
     Run(stream, instruction, [thread] { *thread = std::this_thread::get_id(); });
     return *thread == std::this_thread::get_id();
+  }
+
+  // Submits a task that only hands over its Completion.
+  std::future<Completion> Defer(const Instruction& instruction) const {
+    std::promise<Completion> promise;
+    std::future<Completion> future = promise.get_future();
+    Run(pool, instruction,
+        [own = std::move(promise)](Completion done) mutable { own.set_value(std::move(done)); });
+    return future;
   }
 
   // Waits after each of many tiny steps, which makes this thread the pool's leader.

@@ -172,28 +172,24 @@ TEST_CASE("a worker takes waiting tasks in turn, unless one has a higher priorit
 
 TEST_CASE("tasks that one task makes ready start in turn, unless one is urgent", "[pools]") {
   const PoolRig rig(1);
-  std::promise<Completion> handed_over;
-  rig.Run(rig.pool, {.overwrites = {rig.x}},
-          [&](Completion done) { handed_over.set_value(std::move(done)); });
+  std::future<Completion> first = rig.Defer({.overwrites = {rig.x}});
   for (const std::string name : {"a", "b", "c", "d"})
     rig.Run(rig.pool, {.reads = {rig.x}, .priority = name == "c" ? 1 : 0}, rig.log(name));
   rig.Run(rig.pool, {}, rig.log("all-wait"));
   rig.log.Await("all-wait");
-  handed_over.get_future().get().Finish();
+  first.get().Finish();
   rig.Sync();
   rig.ExpectLog("all-wait c a b d");
 }
 
 TEST_CASE("a low priority counts, however long its task has waited", "[pools]") {
   const PoolRig rig(1, {.max_in_flight = 64});
-  std::promise<Completion> handed_over;
-  rig.Run(rig.pool, {.overwrites = {rig.x}},
-          [&](Completion done) { handed_over.set_value(std::move(done)); });
+  std::future<Completion> first = rig.Defer({.overwrites = {rig.x}});
   rig.Run(rig.pool, {.reads = {rig.x}}, rig.log("normal"));
   rig.Run(rig.pool, {.reads = {rig.x}, .priority = -1}, rig.log("low"));
   for (int i = 0; i < 100; ++i) rig.Run(rig.pool, {.writes = {rig.y}}, kNothing);
   ExpectOk(rig.vm->Wait(rig.y));
-  handed_over.get_future().get().Finish();
+  first.get().Finish();
   rig.Sync();
   rig.ExpectLog("normal low");
 }
@@ -201,16 +197,14 @@ TEST_CASE("a low priority counts, however long its task has waited", "[pools]") 
 TEST_CASE("a worker follows a chain for a few tasks, if there is much else to do", "[pools]") {
   const int others = GENERATE(3, 100), priority = GENERATE(0, 1);
   const PoolRig rig(1);
-  std::promise<Completion> handed_over;
-  rig.Run(rig.pool, {.overwrites = {rig.x}},
-          [&](Completion done) { handed_over.set_value(std::move(done)); });
+  std::future<Completion> first = rig.Defer({.overwrites = {rig.x}});
   Lease lease = rig.vm->Acquire(rig.y, Access::kWrite).value();
   rig.Run(rig.pool, {.reads = {rig.y}, .priority = priority}, rig.log("other"));
   for (int i = 1; i < others; ++i) rig.Run(rig.pool, {.reads = {rig.y}}, kNothing);
   for (int i = 1; i <= 10; ++i) rig.Run(rig.pool, {.writes = {rig.x}}, rig.log(std::to_string(i)));
   const Gate gate = rig.Hold(rig.pool);  // The worker has by now found that all of those wait.
   lease.Release();
-  handed_over.get_future().get().Finish();
+  first.get().Finish();
   rig.AwaitIntake();
   gate.Open();
   rig.Sync();
@@ -221,20 +215,40 @@ TEST_CASE("a worker follows a chain for a few tasks, if there is much else to do
 TEST_CASE("a worker does not follow a chain to a task that had other inputs to wait for",
           "[pools]") {
   const PoolRig rig(1);
-  std::promise<Completion> handed_over;
-  rig.Run(rig.pool, {.overwrites = {rig.x}},
-          [&](Completion done) { handed_over.set_value(std::move(done)); });
+  std::future<Completion> first = rig.Defer({.overwrites = {rig.x}});
   Lease lease = rig.vm->Acquire(rig.y, Access::kWrite).value();
   rig.Run(rig.pool, {.reads = {rig.y}}, rig.log("other"));
   for (int i = 0; i < 100; ++i) rig.Run(rig.pool, {.reads = {rig.y}}, kNothing);
   rig.Run(rig.pool, {.reads = {rig.y}, .writes = {rig.x}}, rig.log("successor"));
   const Gate gate = rig.Hold(rig.pool);
   lease.Release();
-  handed_over.get_future().get().Finish();
+  first.get().Finish();
   rig.AwaitIntake();
   gate.Open();
   rig.Sync();
   rig.ExpectLog("other successor");
+}
+
+TEST_CASE("a task that has had to wait goes behind many new ones, or a few if it is a join",
+          "[pools]") {
+  const PoolRig rig(1);
+  std::future<Completion> first = rig.Defer({.overwrites = {rig.x}});
+  std::future<Completion> second = rig.Defer({.overwrites = {rig.y}});
+  int ran = 0;
+  const auto note = [&](const char* name) {
+    return [&, name] { rig.log.Add(name + std::to_string(ran)); };
+  };
+  rig.Run(rig.pool, {.reads = {rig.x}}, note("follower:"));
+  rig.Run(rig.pool, {.reads = {rig.x}}, note("link:"));
+  rig.Run(rig.pool, {.reads = {rig.x, rig.y}}, note("join:"));
+  const Gate gate = rig.Hold(rig.pool);
+  for (int i = 0; i < 400; ++i) rig.Run(rig.pool, {}, [&] { ++ran; });
+  first.get().Finish();
+  second.get().Finish();
+  rig.AwaitIntake();
+  gate.Open();
+  rig.Sync();
+  rig.ExpectLog("follower:0 join:7 link:256");
 }
 
 TEST_CASE("with little left to do, a chain goes first if it would otherwise end last", "[pools]") {
@@ -344,15 +358,13 @@ TEST_CASE("urgent work that never ends starves nothing", "[pools]") {
 
 TEST_CASE("a pool has many Completions open at once", "[pools]") {
   const PoolRig rig(1);
-  std::array<std::promise<Completion>, 50> handed_over;
+  std::array<std::future<Completion>, 50> handed_over;
   std::vector<Object> outputs;
-  for (auto& promise : handed_over) {
-    rig.Run(rig.pool, {.overwrites = {outputs.emplace_back(rig.vm->NewObject())}},
-            [&promise](Completion done) { promise.set_value(std::move(done)); });
-  }
+  for (auto& future : handed_over)
+    future = rig.Defer({.overwrites = {outputs.emplace_back(rig.vm->NewObject())}});
   std::vector<Completion> open;
   open.reserve(handed_over.size());
-  for (auto& promise : handed_over) open.push_back(promise.get_future().get());
+  for (auto& future : handed_over) open.push_back(future.get());
   ExpectTimeout(rig.vm->Wait(outputs[7], OnceIdle()));
   ExpectContains(rig.vm->Explain(), "waits for its Completion");
   open[30].Finish(absl::DataLossError("boom"));

@@ -49,16 +49,6 @@ bool Spin(F ready, Yield yield = std::this_thread::yield) {
   }
 }
 
-// For a mutex that threads take in turn for a moment each, which is not worth a sleep. It does not
-// yield, since the thread may hold the scheduler.
-inline void LockBusyMutex(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) {
-  if (mutex.try_lock()) return;
-  for (const Clock::time_point end = Clock::now() + kYield; Clock::now() < end; RelaxCore()) {
-    if (mutex.try_lock()) return;
-  }
-  mutex.lock();
-}
-
 inline void PrefetchForWrite(const void* address) {
 #if defined(__x86_64__)
   asm("prefetchw (%0)" : : "r"(address));  // A no-op where unknown.

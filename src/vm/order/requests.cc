@@ -28,7 +28,7 @@ Waits Scheduler::WaitsFor(const Target& target, Use use) {
 Waits Scheduler::WaitsForStream(uint16_t id) {
   Waits waits;
   if (id >= queues_.size()) return waits;
-  for (Queue* queue : queues_[id]) waits.Merge(queue->last());
+  for (Queue* queue : queues_[id]) waits.Merge(queue->AwaitLast());
   if (id == 0) waits.Add(last_held_source_);
   return waits;
 }
@@ -138,9 +138,9 @@ void Scheduler::Serve(const WaitForStream& request, Answer& answer) {
 }
 
 void Scheduler::Serve(const WaitForQueues& /*request*/, Answer& answer) {
-  for (Queue* queue : busy_) answer.waits.Merge(queue->last());
-  answer.waits.Add(builtin_.infer_callbacks.last());
-  answer.waits.Add(builtin_.compute_callbacks.last());
+  for (Queue* queue : busy_) answer.waits.Merge(queue->AwaitLast());
+  answer.waits.Add(builtin_.infer_callbacks.AwaitLast());
+  answer.waits.Add(builtin_.compute_callbacks.AwaitLast());
 }
 
 void Scheduler::Serve(const WaitForAll& request, Answer& answer) {

@@ -61,7 +61,7 @@ void Scheduler::Serve(RunSchedule& request) {
     Queue& queue = *streams_[node.stream];
     for (const int earlier : node.waits) waits_.Merge(node_points_[earlier]);
     // The plan counts on the order of a stream.
-    if (queue.options().order == Queue::Order::kLookAhead) waits_.Add(queue.last());
+    if (queue.options().order == Queue::Order::kLookAhead) waits_.Add(queue.AwaitLast());
     last_queued_ = {};
     TakeNode(Compose(request.run, index, node_message_));
     node_points_.push_back(last_queued_);

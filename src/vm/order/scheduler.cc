@@ -350,17 +350,17 @@ void Scheduler::TakeSequential(Message& message) {
     inferrer_.TakeUninferred(waits_);
   } else {
     for (Queue* queue : busy_) {
-      if (queue != &own) waits_.Merge(queue->last());
+      if (queue != &own) waits_.Merge(queue->AwaitLast());
     }
   }
   if (kind == Kind::kComputeCallback) {
-    waits_.Add(builtin_.infer_callbacks.last());
+    waits_.Add(builtin_.infer_callbacks.AwaitLast());
     dropped_.StopPolling();
     releases_.AddWaitsForAll(waits_);
   }
   if (kind != Kind::kBarrier) outcomes_.failures_for(kind).Expect(order_);
   Push(own, message, nullptr);
-  if (kind == Kind::kBarrier) last_barrier_ = own.last();
+  if (kind == Kind::kBarrier) last_barrier_ = own.AwaitLast();
 }
 
 void Scheduler::Refresh() {

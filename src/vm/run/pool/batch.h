@@ -20,7 +20,7 @@ class TaskBatch {
 
   // For the seat, under the mutex.
   void StartWith(Task& first) {
-    size_ = current_ = 0;
+    size_ = 0;
     cursor_.store(0, std::memory_order_relaxed);  // The mutex orders it.
     Add(first);
   }
@@ -32,10 +32,10 @@ class TaskBatch {
   // Leaves the task that has just finished to whoever closes the batch, and returns the next. If
   // that was the last, or the batch is closed, this returns null and the seat must count it.
   Task* Next() {
-    int expected = current_;
-    const bool moved =
-        current_ + 1 < size_ && cursor_.compare_exchange_strong(expected, current_ + 1);
-    return moved ? tasks_[++current_] : nullptr;
+    int current = cursor_.load();
+    const bool moved = current != kClosed && current + 1 < size_ &&
+                       cursor_.compare_exchange_strong(current, current + 1);
+    return moved ? tasks_[current + 1] : nullptr;
   }
 
   // For any thread, under the mutex, at most once for each start.
@@ -48,8 +48,7 @@ class TaskBatch {
  private:
   static constexpr int kClosed = -1;
 
-  std::atomic<int> cursor_ = kClosed;  // The same as `current_`, until it is closed.
-  int current_ = 0;
+  std::atomic<int> cursor_ = kClosed;  // The task that the seat is at.
   int size_ = 0;
   std::array<Task*, kTasksInBatch> tasks_ = {};
 };

@@ -113,7 +113,7 @@ Entry& PoolQueue::Push(Message& message, uint64_t order, const Waits& waits, Inf
 
 void PoolQueue::Publish() {
   Queue::Publish();
-  LockBusyMutex(mutex_);
+  mutex_.SpinLock();
   alone_up_to_ = last_alone_;
   if (graph_.last_urgent() != last_urgent_) CloseBatchesUpTo(kNever);
   graph_.Append(unpublished_, last_urgent_);
@@ -170,8 +170,7 @@ inline Task* PoolQueue::FindNext() {
     CloseBatchesUpTo(kNever);
     if (!graph_.AnyToStart()) return nullptr;
     Unlock(/*may_call_seat=*/false);
-    RelaxCore();
-    LockBusyMutex(mutex_);
+    mutex_.SpinLockAfterOthers();
   }
 }
 
@@ -246,7 +245,7 @@ Clock::duration PoolQueue::Seat::NoteStepTime(Clock::duration each_took) {
 }
 
 Task* PoolQueue::Exchange(Seat& seat, Task* finished, int most, bool brief_only) {
-  LockBusyMutex(mutex_);
+  mutex_.SpinLock();
   if (std::exchange(seat.idle, false)) std::erase(idle_, &seat);  // It was claimed on a stale hint.
   if (seat.batch.size() > 1) CloseBatch(seat, /*is_own=*/true);
   if (finished != nullptr) Remove(seat, *finished);

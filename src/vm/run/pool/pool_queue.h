@@ -11,6 +11,7 @@
 #pragma once
 
 #include "vm/run/pool/batch.h"
+#include "vm/run/pool/busy_mutex.h"
 #include "vm/run/pool/task_graph.h"
 
 namespace eagervm::internal {
@@ -104,7 +105,7 @@ class PoolQueue final : public Queue {
   uint64_t last_alone_ = 0;   // The next value of `alone_up_to_`.
   size_t storage_bytes_ = 0;
 
-  alignas(2 * kCacheLine) Mutex mutex_;
+  alignas(2 * kCacheLine) BusyMutex mutex_;
   uint64_t shown_up_to_ ABSL_GUARDED_BY(mutex_) = 0;  // Where finished() is, or is about to be.
   uint64_t alone_up_to_ ABSL_GUARDED_BY(mutex_) = 0;  // See MayBatch.
   uint64_t batches_ ABSL_GUARDED_BY(mutex_) = 0;

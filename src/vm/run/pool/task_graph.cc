@@ -13,16 +13,16 @@ void TaskGraph::ForEachPredecessor(const Task& task, F visit) const {
 }
 
 void TaskGraph::Append(absl::Span<Task* const> tasks, uint64_t last_urgent) {
-  if (2 * first_new_ >= new_.size())
-    new_.erase(new_.begin(), new_.begin() + std::exchange(first_new_, 0));
-  for (Task* task : tasks) new_.push_back(task);
+  if (const size_t kept = NewTasks().size(); 2 * kept <= latest_.size())
+    latest_.erase(latest_.begin(), latest_.end() - kept);
+  for (Task* task : tasks) latest_.push_back(task);
   appended_ += tasks.size();
   last_urgent_ = last_urgent;
 }
 
 // The second pass follows the pointers that the first has fetched, so that the misses overlap.
 void TaskGraph::PrefetchNew(size_t count) const {
-  const absl::Span<Task* const> tasks = absl::MakeSpan(new_).subspan(first_new_, count);
+  const absl::Span<Task* const> tasks = NewTasks().subspan(0, count);
   for (const Task* task : tasks) task->Prefetch();
   for (const Task* task : tasks) task->PrefetchEntry([](char* line) { __builtin_prefetch(line); });
 }
@@ -42,7 +42,7 @@ bool TaskGraph::CheckWaits(Task& task) {
 }
 
 inline void TaskGraph::LookAtNew() {
-  Task& task = *new_[first_new_++];
+  Task& task = *NewTasks().front();
   ++looked_at_;
   task.older = std::exchange(newest_, &task);
   task.newer = nullptr;
@@ -96,34 +96,39 @@ void TaskGraph::Take(Task& best) {
   ready_.pop_back();
 }
 
+// A successor finds its input in this core's cache if it runs next. But one with other inputs is
+// better left in the program's order, in which neighbours tend to share them.
+inline bool TaskGraph::PushSuccessor(Task& task, bool may_go_first) {
+  const int64_t rank_of_link = RankAfterNew(kNewTasksBeforeLink);
+  if (task.has_lead || task.number <= ranked_up_to_) {
+    // A low priority counts from where a link would go, so that it stays behind one.
+    if (task.has_lead && std::cmp_greater(task.rank, task.number))
+      task.rank += rank_of_link - task.number;
+    PushReady(task);
+  } else if (task.entry().num_waits > 1) {
+    task.rank = RankAfterNew(kNewTasksBeforeJoin);
+    PushReady(task);
+  } else if (may_go_first) {
+    if (const Task* best = BestReady()) task.rank = std::min(task.rank, best->rank - 1);
+    listed_.Prepend(task);
+    return true;
+  } else {
+    task.rank = rank_of_link;
+    listed_.Append(task);
+  }
+  return false;
+}
+
 bool TaskGraph::Remove(Task& finished, const TaskFilter* next_run) {
   assert(finished.finished());
   ++removed_;
-  // A successor finds its input in this core's cache if it runs next. But chains that run one after
-  // another leave workers idle at the end, so this is only with much else to do. And one with other
-  // inputs is better left in the program's order, in which neighbours tend to share them.
-  const bool may_go_first =
-      next_run != nullptr && last_urgent_ <= removed_up_to_ && HasDeepBacklog();
+  // Chains that run one after another leave workers idle at the end, unless there is much else.
+  const bool follows = next_run != nullptr && last_urgent_ <= removed_up_to_ && HasDeepBacklog();
   bool any_first = false;
   for (Task* next = std::exchange(finished.successors, {}).head; next != nullptr;) {
     Task& task = *std::exchange(next, next->next);
-    if (!CheckWaits(task)) continue;
-    if (task.has_lead || task.number <= ranked_up_to_) {
-      // A low priority counts from where a link would go, so that it stays behind one.
-      if (task.has_lead && std::cmp_greater(task.rank, task.number))
-        task.rank += std::min(appended_, looked_at_ + kNewTasksBeforeLink) - task.number;
-      PushReady(task);
-    } else if (task.entry().num_waits > 1) {
-      task.rank = std::min(appended_, looked_at_ + kNewTasksBeforeJoin);
-      PushReady(task);
-    } else if (may_go_first && !any_first && next_run->Admits(task)) {
-      if (const Task* best = BestReady()) task.rank = std::min(task.rank, best->rank - 1);
-      listed_.Prepend(task);
-      any_first = true;
-    } else {
-      task.rank = std::min(appended_, looked_at_ + kNewTasksBeforeLink);
-      listed_.Append(task);
-    }
+    if (CheckWaits(task))
+      any_first |= PushSuccessor(task, follows && !any_first && next_run->Admits(task));
   }
   (finished.newer != nullptr ? finished.newer->older : newest_) = finished.older;
   if (finished.older != nullptr) {

@@ -9,6 +9,7 @@
 // So workers that keep up find each task ready, and build no graph at all.
 #pragma once
 
+#include <algorithm>
 #include <tuple>
 
 #include "vm/run/pool/task.h"
@@ -44,7 +45,7 @@ class TaskGraph {
   TaskFilter FindNeeded(Point point, uint64_t order);
   void PrefetchNew(size_t count) const;
 
-  bool AnyNew() const { return first_new_ != new_.size(); }
+  bool AnyNew() const { return looked_at_ != appended_; }
   bool AnyToStart() const { return AnyNew() || BestReady() != nullptr; }
   bool HasDeepBacklog() const { return appended_ - removed_ > kBacklogOfSeat * seats_; }
   uint64_t last_urgent() const { return last_urgent_; }
@@ -67,6 +68,12 @@ class TaskGraph {
     const bool heap_first = listed_.head == nullptr || ready_.front().rank <= listed_.head->rank;
     return heap_first ? ready_.front().task : listed_.head;
   }
+  absl::Span<Task* const> NewTasks() const {
+    return {latest_.data() + latest_.size() - (appended_ - looked_at_), appended_ - looked_at_};
+  }
+  // The rank of a task that goes after up to `count` new ones.
+  int64_t RankAfterNew(uint64_t count) const { return std::min(appended_, looked_at_ + count); }
+  bool PushSuccessor(Task& task, bool may_go_first);  // Returns whether it does.
   int64_t TurnOf(const Task& task) const;
   void LookAtNew();
   bool CheckWaits(Task& task);
@@ -78,8 +85,7 @@ class TaskGraph {
   void (*const resume_)(Task&);
   const uint64_t seats_;
 
-  Vector<Task*> new_;  // From `first_new_` on.
-  size_t first_new_ = 0;
+  Vector<Task*> latest_;  // It ends with the new ones.
   uint64_t appended_ = 0;
   uint64_t looked_at_ = 0;
   uint64_t removed_ = 0;
