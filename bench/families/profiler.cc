@@ -7,9 +7,9 @@
 namespace eagervm::bench::profiler {
 namespace {
 
-Samples Measure(const Effort& effort, Mode mode) {
+Samples Measure(const Effort& effort, Mode mode, bool pool = false) {
   Workload workload(kTraining, effort.tasks / 2);
-  Rig rig(workload, effort.device);
+  Rig rig(workload, effort.device, {}, {.pool = pool});
   return ProfilerCost(effort, rig.vm(), workload.tasks().size(),
                       [&] { return rig.PlainNsPerTask(mode); });
 }
@@ -21,6 +21,8 @@ void Add(Benchmarks& all) {
     all.push_back({fmt::format("profiler/{}", mode.name), "ns/task",
                    [=](const Effort& effort) { return Measure(effort, mode); }});
   }
+  all.push_back({"profiler/pool", "ns/task",
+                 [](const Effort& effort) { return Measure(effort, kWorkers, /*pool=*/true); }});
 }
 
 }  // namespace eagervm::bench::profiler

@@ -38,13 +38,11 @@ class Cell:
         return statistics.median_low(self.samples.values())
 
     def lead_over(self, peer: "Cell") -> float | None:
-        """The median of the rounds' ratios. Two medians could be from a fast and a slow spell."""
-        ratios = [
-            peer.samples[number] / own if math.isfinite(own) else 0
-            for number, own in self.samples.items()
-            if math.isfinite(peer.samples.get(number, math.inf))
-        ]
-        return (statistics.median_low(ratios) or None) if ratios else None
+        """The median ratio in the rounds that both finished. The machine's speed drifts, so their
+        own medians could be from a fast and a slow spell."""
+        pairs = [(peer.samples.get(number, math.inf), own) for number, own in self.samples.items()]
+        ratios = [theirs / own for theirs, own in pairs if math.isfinite(theirs + own)]
+        return statistics.median_low(ratios) if ratios else None
 
 
 @contextlib.contextmanager

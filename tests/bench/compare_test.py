@@ -76,9 +76,10 @@ class Compare(unittest.TestCase):
             self.assertIn(line, result.stdout.splitlines())
 
     def test_a_lead_compares_times_of_the_same_round(self):
-        # The machine slows down between our run and the peer's in the second round.
+        # The machine slows down in the second round, just before the last peer's run.
         script = """import report, rounds
-cells = {"pool": rounds.Cell({0: 80, 1: 80, 2: 320}), "peer": rounds.Cell({0: 40, 1: 160, 2: 160})}
+times = {"pool": [80, 80, 320], "slower": [120, 120, 480], "faster": [40, 160, 160]}
+cells = {name: rounds.Cell(dict(enumerate(each))) for name, each in times.items()}
 print(report._row(cells)["lead"]["pool"])"""
         command = [sys.executable, "-B", "-c", script]
         lead = subprocess.check_output(command, cwd=Path(SCRIPT).parent, text=True)

@@ -73,6 +73,7 @@ TEST_CASE("--list names each benchmark once, and has every family", "[bench]") {
                            "one_core/fan/brief",
                            "beside_busy/chain/workers",
                            "profiler/workers",
+                           "profiler/pool",
                            "on_caller/1000_queued",
                            "brief_release/brief",
                            "growth/ranges/time",
