@@ -68,7 +68,7 @@ class Admission::PlaceInLine {
         first_ = true;
         next_look_ = driver_.Now() + (pause_ = kRoomPatience);
       }
-      patient_ &= !next_sleep_.Reached();
+      patient_ &= !worker_asleep_.Reached();
       const Waits points = WakePoints();  // Before the look at the room.
       if (intake_.stage() != Stage::kOpen) return true;
       if (first_ && admission_.HasRoom(demand_, share_)) return true;
@@ -107,7 +107,7 @@ class Admission::PlaceInLine {
       const uint32_t most = std::max(intake_.limit() / std::max(demand_.count, 1U), kParkShare);
       points = bytes.Reached() ? intake_.RoomPoints(std::min(share_, most)) : Waits{bytes};
     }
-    if (patient_) points.push_back(next_sleep_);
+    if (patient_) points.push_back(worker_asleep_);
     points.push_back(engine_.shutdown().begun());
     return points;
   }
@@ -165,8 +165,8 @@ class Admission::PlaceInLine {
   std::list<PlaceInLine*>::iterator entry_;
   Timeline turn_;  // Reaches 1 when this is first in line. Advanced under Admission::mutex_.
 
-  const Point next_sleep_ = driver_.NextSleep();  // Before the first look at the room.
-  bool patient_ = false;  // No worker has run out of work, so its first look can wait.
+  const Point worker_asleep_ = driver_.AnyWorkerAsleep();
+  bool patient_ = false;  // Every worker has had work so far, so its first look can wait.
   uint32_t share_;        // It waits for one part in this many of the window.
   bool first_ = false;
   bool keeps_others_out_ = false;

@@ -92,7 +92,7 @@ inline constexpr std::chrono::microseconds kNap{250};
 inline constexpr uint32_t kSpinShare = 16;
 inline constexpr uint32_t kParkShare = 2;
 inline constexpr std::chrono::milliseconds kRoomPatience{2};
-// Or after this long, while no worker runs out of work. Until one does, early room gains little,
+// Or after this long, while every worker has work. Until one runs out, early room gains little,
 // and each wake-up takes a core from a step.
 inline constexpr std::chrono::milliseconds kBusyPatience{16};
 // It then looks at the Vm's progress at growing intervals, up to this one.

@@ -158,7 +158,10 @@ class Queue {
 
   // Reached when all that has been pushed has finished.
   Point last() { return {&finished_, pushed_}; }
-  Point AwaitLast() { return last_awaited_ = pushed_, last(); }  // For whoever will wait for it.
+  Point AwaitLast() {  // The same, for whoever will wait for it.
+    last_awaited_ = pushed_;
+    return last();
+  }
   Point next() const { return next_; }  // Reached when the entry that is pushed next has finished.
   bool busy() const { return busy_; }   // Not all entries are known to have finished.
   uint64_t backlog() { return pushed_ - finished_.count(); }

@@ -51,8 +51,9 @@ class Driver : public Waiter {
 
   // Has the workers and the VM thread run it. Returns what `errand->done` will reach.
   virtual uint64_t SendToWorkers(const std::shared_ptr<Errand>& errand) = 0;
-  // Reached when a worker next runs out of work, or at once if the driver does not tell.
-  virtual Point NextSleep() { return {}; }
+  // Reached once a stream's or pool's worker is out of work, which may be now. The simulator does
+  // not tell, so there it is always reached.
+  virtual Point AnyWorkerAsleep() { return {}; }
   virtual void AfterSubmit() {}
   virtual void RunUntilIdle() {}
   // Makes the caller the VM thread for a moment, if nobody else is and it can take in all that has

@@ -40,11 +40,11 @@ absl::Status ThreadedDriver::AddWorker(std::string name, Role role, WorkerGroup&
     const auto own = std::move(worker);
     own->thread = gettid();
     const ScopedRole scope(options_, role, own.get());
-    RunWorker(*own, group);
+    RunWorker(*own, role, group);
   });
 }
 
-void ThreadedDriver::RunWorker(Worker& worker, WorkerGroup& group) {
+void ThreadedDriver::RunWorker(Worker& worker, Role role, WorkerGroup& group) {
   while (!group.TryExit(worker)) {
     if (worker.has_errands.load()) RunErrands(worker);
     bool ran = false;
@@ -59,8 +59,9 @@ void ThreadedDriver::RunWorker(Worker& worker, WorkerGroup& group) {
     if (WorkerGroup* own = &group; offer_.load() == own)
       offer_.compare_exchange_strong(own, nullptr);
     if (const std::optional<Deadline> until = group.BeginSleep(worker)) {
-      sleeps_.Advance();
+      if (role == Role::kWorker) sleeps_.Advance();
       worker.parker.Park(*until);
+      if (role == Role::kWorker) ++wakes_;
       group.EndSleep(worker);
       worker.steering.End();
     }

@@ -25,7 +25,7 @@ class ThreadedDriver final : public Driver {
   std::thread TryStartThread(absl::AnyInvocable<void()> work) override;
   bool runs_by_itself() const override { return true; }
   uint64_t SendToWorkers(const std::shared_ptr<Errand>& errand) override;
-  Point NextSleep() override { return NextPoint(sleeps_); }
+  Point AnyWorkerAsleep() override { return {&sleeps_, wakes_.load() + 1}; }
   bool TryAsVmThread(bool runs_user_code, bool insists, SchedulerAction action) override;
 
  private:
@@ -35,7 +35,7 @@ class ThreadedDriver final : public Driver {
   absl::Status AddLoop(std::string name, Loop loop, Point end, bool spins) override;
   void AwaitEndOfLoop() override { JoinOne(); }
   void YieldCore() override { YieldIfItPays(); }
-  void RunWorker(Worker& worker, WorkerGroup& group);
+  void RunWorker(Worker& worker, Role role, WorkerGroup& group);
   void RunErrands(Worker& worker);
   absl::Status StartThread(std::string name, absl::AnyInvocable<void()> body);
   bool JoinOne();  // Waits for any of the threads to end. False if none is left.
@@ -65,7 +65,9 @@ class ThreadedDriver final : public Driver {
   alignas(kCacheLine) std::atomic<WorkerGroup*> offer_ = nullptr;
   std::atomic<WorkerGroup*> accepted_ = nullptr;
 
-  alignas(kCacheLine) Timeline sleeps_;  // Counts the times that a worker has parked.
+  // How often the workers of streams and pools have parked, and gone on again.
+  alignas(kCacheLine) Timeline sleeps_;
+  std::atomic<uint64_t> wakes_ = 0;
 
   alignas(kCacheLine) Mutex threads_mutex_;
   std::condition_variable_any one_ended_;
