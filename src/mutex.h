@@ -19,14 +19,15 @@ class ABSL_LOCKABLE Mutex {
   std::mutex mutex_;
 };
 
+template <class M>
 class ABSL_SCOPED_LOCKABLE Lock {
  public:
-  explicit Lock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : mutex_(mutex) { mutex.lock(); }
+  explicit Lock(M& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : mutex_(mutex) { mutex.lock(); }
   Lock(const Lock&) = delete;
   ~Lock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
 
  private:
-  Mutex& mutex_;
+  M& mutex_;
 };
 
 // A Lock that can let go for a while.

@@ -191,8 +191,9 @@ int Scheduler::CountIfAllNeeded(const Target* awaited) const {
   return static_cast<int>(messages.size());
 }
 
-bool Scheduler::TakeOnWorker(Worker& worker, const WorkerGroup& group, Mutex& scheduler_mutex,
-                             int most, int& taken) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+bool Scheduler::TakeOnWorker(Worker& worker, const WorkerGroup& group,
+                             SchedulerMutex& scheduler_mutex, int most,
+                             int& taken) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   worker.has_scheduler = true;
   BeginBatch(/*runs_user_code=*/true);
   std::shared_ptr<InlineWorker>& own = worker.inline_state;

@@ -13,6 +13,7 @@
 #include "vm/base/intake.h"
 #include "vm/order/dropped_objects.h"
 #include "vm/order/inline_worker.h"
+#include "vm/order/scheduler_mutex.h"
 #include "vm/run/stream_table.h"
 
 namespace eagervm::internal {
@@ -58,8 +59,8 @@ class Scheduler {
   int CountIfAllNeeded(const Target* awaited) const;
   // Takes up to `most` messages. `taken` is how many, or -1 if it must leave the rest to the VM
   // thread. The worker holds `scheduler_mutex` at the call, and this returns whether it still does.
-  bool TakeOnWorker(Worker& worker, const WorkerGroup& group, Mutex& scheduler_mutex, int most,
-                    int& taken);
+  bool TakeOnWorker(Worker& worker, const WorkerGroup& group, SchedulerMutex& scheduler_mutex,
+                    int most, int& taken);
 
   uint64_t order() const { return order_; }
   uint64_t run_length() const { return order_ - order_of_last_wait_; }

@@ -109,7 +109,7 @@ class Driver : public Waiter {
   std::atomic<WorkerGroup*> led_by_caller_ = nullptr;  // It is a hint.
 
   // Whoever holds this is "the VM thread", for the scheduler and the reader's side of the intake.
-  alignas(kCacheLine) Mutex scheduler_mutex_;
+  alignas(kCacheLine) SchedulerMutex scheduler_mutex_;
   uint64_t short_waits_for_nap_ ABSL_GUARDED_BY(scheduler_mutex_) = kShortWaitsForNap;
   bool sleeps_for_long_ ABSL_GUARDED_BY(scheduler_mutex_) = false;  // The VM thread polls nothing.
   // When senders last looked at their pace, and the order then.
