@@ -35,19 +35,28 @@ def _processor() -> str:
     return model[1] if model else platform.machine()
 
 
+def _best_peer(cells: dict[str, Cell]) -> str | None:
+    peers = {name: cell for name, cell in cells.items() if name not in OURS}
+    finished = [name for name, cell in peers.items() if math.isfinite(cell.median())]
+    best = min(finished, key=lambda name: peers[name].median(), default=None)
+    for name in finished:  # One with a worse median may yet win most rounds.
+        if best and peers[name].lead_over(peers[best]) > 1:
+            best = name
+    return best
+
+
 def _row(cells: dict[str, Cell]) -> Json:
     medians = {name: _finite(cell.median()) for name, cell in cells.items()}
-    peers = {name: ns for name, ns in medians.items() if name not in OURS and ns}
-    best = min(peers, key=peers.__getitem__, default=None)
-
-    def least_lead(our: str) -> float | None:
-        leads = (cells[our].lead_over(cells[peer]) for peer in peers)
-        return min(filter(None, leads), default=None)
-
+    best = _best_peer(cells)
     return {
         "median_ns": medians,
         "best_peer": best,
-        "lead": {our: least_lead(our) if medians.get(our) else None for our in OURS},
+        "lead": {
+            our: _finite(cells[our].lead_over(cells[best])) or None
+            if best and medians.get(our)
+            else None
+            for our in OURS
+        },
         "samples_ns": {
             name: list(map(_finite, cell.samples.values())) for name, cell in cells.items()
         },
@@ -156,7 +165,7 @@ def markdown(results: Json) -> str:
     if trip := results["core_to_core_ns"]:
         lines.append(f"A cache line takes {format_ns(trip)} ns from core to core and back.")
     lines.append("A lead is the best peer's time over ours, so below 1 the peer wins.")
-    lines.append("Times are medians over the rounds, and a lead is the median of each one's ratio.")
+    lines.append("Times are medians. So are leads, of ratios that are taken round by round.")
     lines.append("A pool places tasks itself, as the peers do. Our other columns name streams.")
     if results["notes"]:
         lines += ["", *(f"- {note}" for note in results["notes"])]

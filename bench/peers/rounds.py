@@ -37,12 +37,11 @@ class Cell:
     def median(self) -> float:
         return statistics.median_low(self.samples.values())
 
-    def lead_over(self, peer: "Cell") -> float | None:
-        """The median ratio in the rounds that both finished. The machine's speed drifts, so their
-        own medians could be from a fast and a slow spell."""
-        pairs = [(peer.samples.get(number, math.inf), own) for number, own in self.samples.items()]
-        ratios = [theirs / own for theirs, own in pairs if math.isfinite(theirs + own)]
-        return statistics.median_low(ratios) if ratios else None
+    def lead_over(self, other: "Cell") -> float:
+        """The median of the other's time over this one's, round by round, or NaN. The machine's
+        speed drifts, so their own medians could be from a fast and a slow spell."""
+        ratios = [other.samples.get(number, math.nan) / own for number, own in self.samples.items()]
+        return statistics.median_low([each for each in ratios if not math.isnan(each)] or [math.nan])
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Runs the script in the first argument on stand-in programs, whose figures are known."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -75,15 +76,23 @@ class Compare(unittest.TestCase):
         ):
             self.assertIn(line, result.stdout.splitlines())
 
+    def lead(self, **times):
+        script = """import json, sys, report, rounds
+times = json.loads(sys.argv[1])
+row = report._row({name: rounds.Cell(dict(enumerate(each))) for name, each in times.items()})
+print(row["lead"]["pool"], "over", row["best_peer"], end="")"""
+        command = [sys.executable, "-B", "-c", script, json.dumps(times)]
+        return subprocess.check_output(command, cwd=Path(SCRIPT).parent, text=True)
+
     def test_a_lead_compares_times_of_the_same_round(self):
         # The machine slows down in the second round, just before the last peer's run.
-        script = """import report, rounds
-times = {"pool": [80, 80, 320], "slower": [120, 120, 480], "faster": [40, 160, 160]}
-cells = {name: rounds.Cell(dict(enumerate(each))) for name, each in times.items()}
-print(report._row(cells)["lead"]["pool"])"""
-        command = [sys.executable, "-B", "-c", script]
-        lead = subprocess.check_output(command, cwd=Path(SCRIPT).parent, text=True)
-        self.assertEqual(float(lead), 0.5)
+        lead = self.lead(pool=[80, 80, 320], slower=[120, 120, 480], faster=[40, 160, 160])
+        self.assertEqual(lead, "0.5 over faster")
+
+    def test_a_failed_run_counts_against_its_contender(self):
+        failing = [10, 10, 100, math.inf, math.inf]
+        self.assertEqual(self.lead(pool=failing, peer=[50] * 5), "0.5 over peer")
+        self.assertEqual(self.lead(pool=[50] * 5, peer=failing), "2.0 over peer")
 
     def test_a_peer_that_hangs_is_cut_off(self):
         programs = {"eagervm": OURS, "tbb": "exec sleep 1000"}
