@@ -1,6 +1,6 @@
 // The scheduler's mutex. A thread that stands in for the VM thread takes it for each step, so this
-// is inline, and unlocks with a plain store. Such a thread only ever tries: one alone may call
-// lock.
+// is inline, and unlocks with a plain store. Stand-ins only call try_lock: at most one thread at a
+// time may wait in lock.
 #pragma once
 
 #include <algorithm>
@@ -18,6 +18,7 @@ class ABSL_LOCKABLE SchedulerMutex {
     if (Spin(take)) return;
     awaited_.store(true);
     // An unlock at this very moment may miss the flag, while its store is not yet visible here.
+    // Then nobody wakes this thread, so it parks with a deadline.
     for (Clock::duration pause = kNap; !take();
          pause = std::min<Clock::duration>(4 * pause, kLongestPause)) {
       waiter_.Park(pause);
