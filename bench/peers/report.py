@@ -48,15 +48,17 @@ def _best_peer(cells: dict[str, Cell]) -> str | None:
 def _row(cells: dict[str, Cell]) -> Json:
     medians = {name: _finite(cell.median()) for name, cell in cells.items()}
     best = _best_peer(cells)
+
+    def lead(our: str) -> float | None:
+        if best is None or not medians.get(our):
+            return None
+        ratio = cells[our].lead_over(cells[best])
+        return ratio if 0 < ratio < math.inf else None  # Failed runs make it 0, infinite or NaN.
+
     return {
         "median_ns": medians,
         "best_peer": best,
-        "lead": {
-            our: _finite(cells[our].lead_over(cells[best])) or None
-            if best and medians.get(our)
-            else None
-            for our in OURS
-        },
+        "lead": {our: lead(our) for our in OURS},
         "samples_ns": {
             name: list(map(_finite, cell.samples.values())) for name, cell in cells.items()
         },

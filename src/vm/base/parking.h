@@ -49,6 +49,14 @@ bool Spin(F ready, Yield yield = std::this_thread::yield) {
   }
 }
 
+// Polls `done` for up to `patience`, and never yields. Returns whether it held.
+bool PollFor(Clock::duration patience, auto done) {
+  for (const Clock::time_point end = Clock::now() + patience; Clock::now() < end; RelaxCore()) {
+    if (done()) return true;
+  }
+  return false;
+}
+
 inline void PrefetchForWrite(const void* address) {
 #if defined(__x86_64__)
   asm("prefetchw (%0)" : : "r"(address));  // A no-op where unknown.

@@ -43,10 +43,9 @@ class Pacer {
   void LookAtEnd() { end_ = intake_.end(); }
   bool IsFarBehind() const { return intake_.UnreadLinesBefore(end_) >= kLeastLag; }
   bool Pause(std::chrono::nanoseconds length) {  // False if it was cut short.
-    for (const auto end = Clock::now() + length; Clock::now() < end; RelaxCore()) {
-      if (wanted_.load()) return wanted_.store(false), false;
-    }
-    return true;
+    const bool cut_short = PollFor(length, [this] { return wanted_.load(); });
+    if (cut_short) wanted_.store(false);
+    return !cut_short;
   }
 
   const Intake& intake_;

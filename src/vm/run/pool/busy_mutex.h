@@ -13,25 +13,18 @@ class ABSL_LOCKABLE BusyMutex : public Mutex {
   void SpinLock() ABSL_EXCLUSIVE_LOCK_FUNCTION() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     if (try_lock()) return;
     ++spinners_;
-    const bool locked = Poll(kYield, [this] { return try_lock(); });
+    const bool locked = PollFor(kYield, [this] { return try_lock(); });
     --spinners_;
     if (!locked) lock();
   }
   // For a thread that has just unlocked it, to give others a turn. That thread has the cache line,
   // so it would otherwise win every time.
   void SpinLockAfterOthers() ABSL_EXCLUSIVE_LOCK_FUNCTION() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    if (spinners_.load() != 0) Poll(kSpin, [this] { return spinners_.load() == 0; });
+    if (spinners_.load() != 0) PollFor(kSpin, [this] { return spinners_.load() == 0; });
     SpinLock();
   }
 
  private:
-  static bool Poll(Clock::duration patience, auto done) {
-    for (const Clock::time_point end = Clock::now() + patience; Clock::now() < end; RelaxCore()) {
-      if (done()) return true;
-    }
-    return false;
-  }
-
   std::atomic<int> spinners_ = 0;
 };
 
