@@ -64,10 +64,7 @@ TEST_CASE("a producer blocks at exactly the limit, callbacks included", "[bounds
 TEST_CASE("a blocked producer goes on when one place comes free", "[bounds]") {
   const Rig rig({.max_in_flight = 64});
   const Gate stuck = rig.Hold(rig.a), brief = rig.Hold(rig.b);
-  const bool worker_stays_busy = GENERATE(false, true);
-  rig.Run(worker_stays_busy ? rig.b : rig.a, {}, stuck);
-  for (int i = 0; i < 61; ++i) rig.Run(rig.a, {}, kNothing);
-  OnceIdle();
+  for (int i = 0; i < 62; ++i) rig.Run(rig.a, {}, kNothing);
   std::jthread producer([&] { rig.vm->Submit(rig.c, {}, rig.log("admitted")).IgnoreError(); });
   AwaitTrue([&] { return rig.vm->Explain().find("blocked producers") != std::string::npos; });
   CHECK(rig.vm->counters().in_flight == 64);
@@ -75,6 +72,24 @@ TEST_CASE("a blocked producer goes on when one place comes free", "[bounds]") {
   brief.Open();
   rig.log.Await("admitted");
   stuck.Open();
+}
+
+TEST_CASE("a blocked producer takes one place even if every worker stays busy", "[bounds]") {
+  const Rig rig({.max_in_flight = 64});
+  const Gate stuck = rig.Hold(rig.a), brief = rig.Hold(rig.b), also_stuck = rig.Hold(rig.c);
+  rig.Run(rig.b, {}, stuck);
+  for (int i = 0; i < 60; ++i) rig.Run(rig.a, {}, kNothing);
+  OnceIdle();
+  std::jthread producer([&] {
+    if (rig.vm->Submit(rig.c, {}, kNothing).ok()) rig.log.Add("admitted");
+  });
+  AwaitTrue([&] { return rig.vm->Explain().find("blocked producers") != std::string::npos; });
+  CHECK(rig.vm->counters().in_flight == 64);
+  rig.ExpectLog("");
+  brief.Open();
+  rig.log.Await("admitted");
+  stuck.Open();
+  also_stuck.Open();
 }
 
 TEST_CASE("releases and waits need no room", "[bounds]") {
